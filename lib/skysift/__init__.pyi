@@ -1,0 +1,9 @@
+from . import filaments as filaments
+from . import hi as hi
+from .cubes import Cube as Cube
+from .cubes import read_cube as read_cube
+from .errors import InputError as InputError
+from .maps import SkyMap as SkyMap
+from .maps import read_map as read_map
+from .runs import Run as Run
+from .runs import open_run as open_run

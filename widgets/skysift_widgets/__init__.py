@@ -1,0 +1,1 @@
+"""Viewers for skysift maps, cubes and results."""
