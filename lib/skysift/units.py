@@ -1,0 +1,75 @@
+"""BUNIT as observatories spell it, and as other tools expect it back."""
+
+import re
+
+from astropy import units as u
+
+_NAMES = {
+    "jy": u.Jy, "ujy": u.uJy, "beam": u.beam, "bm": u.beam, "pixel": u.pix, "pix": u.pix,
+    "k": u.K, "kelvin": u.K, "mk": u.mK, "km": u.km, "kms": u.km, "m": u.m, "cm": u.cm,
+    "s": u.s, "sr": u.sr, "ster": u.sr, "hz": u.Hz, "mag": u.mag, "av": u.mag, "w": u.W,
+}  # fmt: skip
+_LOG = re.compile(r"(log10|log|dex|ln)\b[\s_]*(.*)", re.IGNORECASE)
+# What is counted, and which temperature scale is meant, are remarks and not units.
+_REMARKS = re.compile(
+    r"[(\[]\s*T[^)\]]*[)\]]|\bT_?(mb|a\*?|r\*?|b)(?![a-z])|\bN\s*\(\s*H_?[2I]?\s*\)"
+    r"|\b(N_?)?H_?[2I]\b|\b(atoms?|molecules?|mol)\b",
+    re.IGNORECASE,
+)
+_POWER = r"(?:\^|\*\*)?[({]?([+-]?\d+)[)}]?"
+_SCALE = re.compile(rf"\s*(?:10(?:\^|\*\*)[({{]?([+-]?\d+)[)}}]?|(\d+\.?\d*(?:[eE][+-]?\d+)?))")
+_FACTOR = re.compile(rf"([A-Za-z]+)(?:{_POWER})?|(/)|([()])|(-)|[\s.*]+")
+
+
+def parse_unit(text: str) -> tuple[u.UnitBase, float | None]:
+    """Return the linear unit that ``text`` names, and the logarithm's base if it is logarithmic.
+
+    A slash divides by the next factor only, so ``Jy/beam km/s`` is Jy km / (beam s), as radio
+    astronomers mean it. Raises ValueError for anything else than a product of known units.
+    """
+    base = None
+    if match := _LOG.fullmatch(text.strip()):
+        base, text = (2.718281828459045 if match[1].lower() == "ln" else 10.0), match[2]
+    text = _REMARKS.sub(" ", text).replace("[", "(").replace("]", ")").strip()
+    if text.startswith("(") and text.endswith(")") and text.count("(") == 1:
+        text = text[1:-1]
+    if re.match(r"\s*/.*-\d", text):  # "N(H2)/cm^-2" is a quantity over its unit
+        text = text.replace("/", "", 1)
+    unit, at = u.dimensionless_unscaled, 0
+    if match := _SCALE.match(text):
+        unit, at = u.Unit(10.0 ** int(match[1]) if match[1] else float(match[2])), match.end()
+    groups, sign, last = [1], 1, 1
+    while at < len(text):
+        if not (match := _FACTOR.match(text, at)):
+            raise ValueError(f"cannot read {text[at:]!r}")
+        name, power, slash, bracket, hyphen = match.groups()
+        if name:
+            unit *= _named(name) ** (groups[-1] * sign * int(power or 1))
+            sign, last = 1, sign
+        elif slash or hyphen:  # "W/m^2-sr": a hyphen keeps the factor on the same side
+            sign = -1 if slash else last
+        elif bracket == "(":
+            groups, sign = [*groups, groups[-1] * sign], 1
+        elif bracket:
+            groups = groups[:-1] or [1]
+        at = match.end()
+    return unit, base
+
+
+def _named(name: str) -> u.UnitBase:
+    if name.lower() == "mjy":  # "MJY" is mega; only an explicit lower-case m is milli.
+        return u.mJy if name[0] == "m" else u.MJy
+    return _NAMES[name.lower()] if name.lower() in _NAMES else u.Unit(name)
+
+
+def format_unit(unit: u.UnitBase) -> str:
+    """Return ``unit`` for a BUNIT card. CASA and SoFiA need ``Jy/beam``, not ``Jy beam-1``."""
+    powers = dict(zip(unit.bases, unit.powers, strict=True))
+    for flux in (u.Jy, u.mJy, u.uJy):
+        if powers.get(flux) == 1 and powers.get(u.beam) == -1 and unit.scale == 1:
+            rest = format_unit(unit / flux * u.beam).replace(" s-1", "/s")
+            return f"{flux.to_string('fits')}/beam" + (f".{rest}" if rest else "")
+    try:
+        return unit.to_string("fits")
+    except ValueError:  # FITS allows only powers of ten as a scale, and knows few units.
+        return unit.to_string()
