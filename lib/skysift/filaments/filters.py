@@ -1,0 +1,78 @@
+"""Neighbourhood filters for blocks of a map, in which NaN marks a blank."""
+
+import numba
+import numpy as np
+
+SPIKE_RATIO = 50.0
+
+
+def gaussian_taps(sigma: float, radius: int) -> np.ndarray:
+    """Return a Gaussian of unit sum, sampled from ``-radius`` to ``radius``."""
+    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    return taps / taps.sum()
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _correlate(image: np.ndarray, taps: np.ndarray, lead: int) -> np.ndarray:
+    height, width = image.shape
+    out = np.zeros((height, width), image.dtype)
+    line = np.zeros(width + len(taps), image.dtype)
+    inner = line[lead : lead + width]
+    for y in range(height):
+        inner[:] = 0
+        for k in range(max(0, lead - y), min(len(taps), height + lead - y)):
+            tap, source = taps[k], image[y + k - lead]
+            for x in range(width):
+                inner[x] += tap * source[x]
+        row = out[y]
+        for k in range(len(taps)):
+            tap, source = taps[k], line[k : k + width]
+            for x in range(width):
+                row[x] += tap * source[x]
+    return out
+
+
+def correlate(image: np.ndarray, taps: np.ndarray, lead: int | None = None) -> np.ndarray:
+    """Apply ``taps`` along both axes, with zeros outside; tap ``lead`` lies on the pixel.
+
+    Each sum is taken afresh. A running sum would carry the rounding error of one very bright
+    pixel along the whole row, and make the result depend on where a tile starts.
+    """
+    lead = len(taps) // 2 if lead is None else lead
+    return _correlate(np.ascontiguousarray(image), taps.astype(image.dtype), lead)
+
+
+def local_mean(image: np.ndarray, valid: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    """Return the mean of the valid pixels, weighted by ``taps``; 0 where there are none."""
+    total = correlate(np.where(valid, image, 0), taps)
+    weight = correlate(valid.astype(image.dtype), taps)
+    total /= np.maximum(weight, 1e-30, out=weight)
+    return total
+
+
+@numba.njit(cache=True, nogil=True)
+def blank_spikes(image: np.ndarray) -> np.ndarray:
+    """Return a float64 copy in which failed fits, up to 2 x 2 pixels, are blank.
+
+    A pixel is a spike when it stands clear of the ring of pixels two steps away by more than
+    `SPIKE_RATIO` times that ring's range. A point source sampled at two pixels a beam reaches 16.
+    """
+    height, width = image.shape
+    out = image.astype(np.float64)
+    for y in range(height):
+        for x in range(width):
+            value = out[y, x]
+            if np.isnan(value):
+                continue
+            if 2 <= x < width - 2:
+                left, right = np.float64(image[y, x - 2]), np.float64(image[y, x + 2])
+                if abs(value - left) <= SPIKE_RATIO * abs(left - right):
+                    continue
+            low, high, count = np.inf, -np.inf, 0
+            for j in range(max(y - 2, 0), min(y + 3, height)):
+                for i in range(max(x - 2, 0), min(x + 3, width)):
+                    if max(abs(j - y), abs(i - x)) == 2 and not np.isnan(image[j, i]):
+                        low, high, count = min(low, image[j, i]), max(high, image[j, i]), count + 1
+            if count >= 5 and max(value - high, low - value) > SPIKE_RATIO * (high - low):
+                out[y, x] = np.nan
+    return out
