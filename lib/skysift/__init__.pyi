@@ -5,5 +5,6 @@ from .cubes import read_cube as read_cube
 from .errors import InputError as InputError
 from .maps import SkyMap as SkyMap
 from .maps import read_map as read_map
+from .recording import start_run as start_run
 from .runs import Run as Run
 from .runs import open_run as open_run

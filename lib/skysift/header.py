@@ -23,6 +23,10 @@ def read_wcs(header: fits.Header, axes: list[int]) -> tuple[WCS | None, str]:
     """Return the celestial WCS of two FITS ``axes`` (numbered from 1, in pixel order)."""
     if not any(header.get(f"CTYPE{axis}") for axis in axes):
         return None, "none in the header: positions and sizes are in pixels"
+    header = header.copy()
+    for key in header["CUNIT*"]:  # Astropy picks the axes before it mends their units.
+        if str(header[key]).upper().startswith("DEG"):
+            header[key] = "deg"
     try:
         with warnings.catch_warnings(action="ignore"):
             wcs = WCS(header, naxis=axes)

@@ -12,10 +12,10 @@ from typing import TypeVar
 import dask.base
 import dask.local
 import dask.system
-from tqdm.auto import tqdm
 
 from .arrays import Box, new_array
 from .errors import InputError
+from .progress import progress_bar
 
 __all__ = ["Tile", "new_array", "run_pieces", "tiles", "worker_count"]
 
@@ -94,7 +94,9 @@ def run_pieces(
     running: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:
-        with tqdm(desc=label, total=len(pieces), disable=not label or len(pieces) < 2) as bar:
+        with progress_bar(
+            desc=label, total=len(pieces), disable=not label or len(pieces) < 2
+        ) as bar:
             for _ in pieces:
                 more = itertools.islice(waiting, workers + 1 - len(running))
                 running.extend(pool.submit(compute, piece) for piece in more)

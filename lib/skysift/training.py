@@ -7,10 +7,10 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 from torch import nn
-from tqdm.auto import tqdm
 
 from .devices import pick_device, training_precision
 from .modelfiles import write_tensors
+from .progress import progress_bar
 
 #: Inputs, targets from 0 to 1, and the weight of each target in the loss.
 Batch = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
@@ -85,7 +85,7 @@ def train(
     rates = [(group, group["lr"]) for item in optimizers for group in item.param_groups]
     losses = _restore(checkpoint, network, optimizers) if checkpoint and checkpoint.exists() else []
     steps = range(len(losses), schedule.steps)
-    for step in tqdm(steps, "training", total=schedule.steps, initial=len(losses), mininterval=2):
+    for step in progress_bar(iterable=steps, desc="training", mininterval=2):
         inputs, targets, weights = (tensor.to(where) for tensor in batch_at(step))
         with training_precision(where):
             logits = network(inputs)

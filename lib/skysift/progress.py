@@ -1,0 +1,25 @@
+"""Progress bars that go where the user is looking."""
+
+import os
+import sys
+from typing import Any
+
+#: Set by ``skysift run`` for its kernel, whose notebook nobody is watching.
+HEADLESS = "SKYSIFT_HEADLESS"
+
+
+def progress_bar(**options: Any) -> Any:
+    """Return a tqdm bar: a widget in a notebook, else text on the terminal."""
+    if HEADLESS in os.environ:
+        from tqdm import tqdm as text_bar
+
+        return text_bar(file=sys.__stderr__, leave=False, **options)
+    from tqdm.auto import tqdm
+
+    return tqdm(**options)
+
+
+def announce(message: str) -> None:
+    """Tell someone who watches ``skysift run`` on a terminal what is being done."""
+    if HEADLESS in os.environ and os.isatty(2):
+        print(message, file=sys.__stderr__, flush=True)
