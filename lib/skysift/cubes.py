@@ -300,7 +300,6 @@ def _sky_header(header: fits.Header, axis: int) -> fits.Header:
         header.remove(key, ignore_missing=True, remove_all=True)
     for key in ("VELREF", f"CRVAL{axis}", f"CDELT{axis}", f"CRPIX{axis}"):
         header.remove(key, ignore_missing=True, remove_all=True)
-    header.update({k: "deg" for k, v in header["CUNIT?"].items() if str(v).upper()[:3] == "DEG"})
     return header
 
 

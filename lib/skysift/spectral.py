@@ -363,7 +363,7 @@ def _frame(
         header.get("SPECSYS"),
         header.get(f"SPECSYS{axis}"),
         _VELREF_FRAMES[velref - 1] if 1 <= velref <= len(_VELREF_FRAMES) else None,
-        # GIPSY's FREQ-OHEL names the frame of a reference velocity; its frequencies are as observed.
+        # GIPSY's FREQ-OHEL names the frame of a reference velocity; frequencies are as observed.
         "TOPOCENT" if suffix in ("OHEL", "OLSR", "RHEL", "RLSR") else suffix,
         str(header.get("VELDEF", "")).partition("-")[2],
         "LSRK" if "VELO-LSR" in header else None,

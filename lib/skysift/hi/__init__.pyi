@@ -6,3 +6,9 @@ from .sofia.settings import SofiaSettings as SofiaSettings
 from .catalog import measure as measure
 from .simulate import SimulatedCube as SimulatedCube
 from .simulate import simulate_cube as simulate_cube
+from .cubelets import SourceProducts as SourceProducts
+from .cubelets import source_products as source_products
+from .moments import Moments as Moments
+from .moments import moment_maps as moment_maps
+from .products import write_products as write_products
+from .sofia_files import write_sofia_products as write_sofia_products

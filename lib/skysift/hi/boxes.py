@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,13 +12,14 @@ import numpy as np
 from ..arrays import Box, box_shape, slabs
 from ..cubes import Cube, read_cube
 from ..errors import InputError
+from ..files import PathLike
 from ..tiling import Tile, run_pieces
 
 # The most voxels read at once, unless one channel holds more.
 SLAB_VOXELS = 2**21
 
 
-def grow(box: Box, margins: tuple[int, int, int], shape: tuple[int, ...]) -> Box:
+def grow(box: Box, margins: Sequence[int], shape: tuple[int, ...]) -> Box:
     """Widen a box on every side, without leaving a cube of this shape."""
     return tuple(
         slice(max(side.start - margin, 0), min(side.stop + margin, length))
@@ -39,7 +40,7 @@ def label_array(cube: Cube, labels: Any) -> Any:
     if not isinstance(cube, Cube):
         raise InputError(f"Expected a Cube from skysift.read_cube, not {type(cube).__name__}.")
     if isinstance(labels, str | os.PathLike):
-        labels = read_cube(labels)
+        labels = read_cube(labels, blank=None)
     array = labels.data if isinstance(labels, Cube) else labels
     if tuple(getattr(array, "shape", ())) != cube.shape:
         raise InputError(
@@ -52,6 +53,12 @@ def label_array(cube: Cube, labels: Any) -> Any:
             "pass labels.data if the voxels do correspond."
         )
     return array
+
+
+def input_files(cube: Cube, labels: Any) -> list[PathLike]:
+    """Return the files that the cube and its labels were read from."""
+    own = [labels] if isinstance(labels, str | os.PathLike) else getattr(labels, "sources", ())
+    return [*cube.sources, *own]
 
 
 def find_boxes(labels: Any) -> dict[int, Box]:

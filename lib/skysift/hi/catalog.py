@@ -13,7 +13,7 @@ from ..cubes import Cube
 from .boxes import Source, find_boxes, label_array
 from .distances import read_distances
 from .noise_correlation import measure_correlation
-from .physical import jansky_per_value, physical_columns, pixel_axes
+from .physical import jansky_per_value, physical_columns, pixel_axes, usual_value
 from .pixel_measures import MEASURES, measure_source
 
 CATALOG_VERSION = 1
@@ -95,7 +95,7 @@ def measure(
     pixel["name"] = _names(prefix, pixel["id"].tolist(), sky)
 
     table = _sofia_columns(cube, pixel, physical)
-    table["voxel_sum"] = pixel["f_sum"] * _value_scale(cube)
+    table["voxel_sum"] = pixel["f_sum"] * usual_value(cube)
     extra = physical_columns(cube, pixel, sky, distances, cosmology)
     table.add_columns([extra[name] for name in extra.colnames if name not in table.colnames])
     table.meta = {"version": CATALOG_VERSION, **_frames(cube, sky), **extra.meta, **noise}
@@ -112,16 +112,9 @@ def world_columns(cube: Cube) -> list[str]:
     return names if cube.spectral is None else [*names, cube.spectral.column]
 
 
-def _value_scale(cube: Cube) -> u.Quantity:
-    """Return what a voxel of value 1 is listed as, so that a cube in mJy reads like one in Jy."""
-    one = 1 * (cube.unit or u.one)
-    usual = (u.Jy / u.beam, u.Jy / u.pix, u.Jy, u.K)
-    return next((one.to(unit) for unit in usual if one.unit.is_equivalent(unit)), one)
-
-
 def _sofia_columns(cube: Cube, pixel: QTable, physical: bool) -> QTable:
     z = np.asarray(pixel["z"])
-    value = summed = _value_scale(cube)
+    value = summed = usual_value(cube)
     width = 1 * u.pix
     if physical:
         janskys = jansky_per_value(cube, z, pixel_axes(cube, pixel["x"], pixel["y"]))

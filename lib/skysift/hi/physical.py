@@ -24,7 +24,7 @@ MASS_PER_LUMINOSITY = 49.7 * u.solMass / (u.Mpc**2 * u.Jy * u.Hz)
 
 
 def pixel_axes(cube: Cube, x: ArrayLike, y: ArrayLike) -> np.ndarray:
-    """Return (n, 2, 2) matrices that turn pixel steps at these places into arcsec east and north."""
+    """Return (n, 2, 2) matrices that turn pixel steps at (x, y) into arcsec east and north."""
     x, y = np.atleast_1d(x), np.atleast_1d(y)
     if cube.celestial is None or not x.size:
         return np.full((len(x), 2, 2), np.nan)
@@ -33,6 +33,13 @@ def pixel_axes(cube: Cube, x: ArrayLike, y: ArrayLike) -> np.ndarray:
     east = np.cos(lat[1:]) * np.sin(turn)
     north = np.cos(lat[0]) * np.sin(lat[1:]) - np.sin(lat[0]) * np.cos(lat[1:]) * np.cos(turn)
     return np.moveaxis(np.degrees([east, north]) * 3600, 2, 0)
+
+
+def usual_value(cube: Cube) -> u.Quantity:
+    """Return what a voxel of value 1 is listed as, so that a cube in mJy reads like one in Jy."""
+    one = 1 * (cube.unit or u.one)
+    usual = (u.Jy / u.beam, u.Jy / u.pix, u.Jy, u.K)
+    return next((one.to(unit) for unit in usual if one.unit.is_equivalent(unit)), one)
 
 
 def jansky_per_value(cube: Cube, channels: ArrayLike, axes: np.ndarray) -> np.ndarray | None:
