@@ -1,0 +1,98 @@
+"""One call from a cube to labelled, measured sources."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from astropy.table import QTable
+
+from ..cubes import Cube
+from ..errors import InputError
+from ..images import Summarised
+
+if TYPE_CHECKING:
+    from .sofia.memory import MemoryLimit
+    from .sofia.parfile import SettingsLike
+    from .sofia.reliability import Reliability
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Found(Summarised):
+    """The sources of a cube. ``catalog``, ``labels`` and ``cube`` share one pixel grid.
+
+    Attributes
+    ----------
+    catalog : QTable
+        One row a source; see `measure`.
+    labels : Cube
+        Each source's ``id`` in its voxels, and 0 elsewhere.
+    cube : Cube
+        What was measured: the input after flagging, baseline subtraction and gain correction, but
+        not noise scaling. It is only the searched region unless ``parameter.offset`` is set.
+    reliability : Reliability or None
+        Every candidate's reliability, and the diagnostic plots.
+    diagnostics : dict of Cube
+        ``"noise"``, ``"filtered"`` and ``"mask-raw"``, where the settings ask for them.
+    notes : tuple of str
+        What a reader of the catalogue should know about the search.
+    timings : dict
+        Seconds taken by each stage.
+    """
+
+    catalog: QTable
+    labels: Cube
+    cube: Cube
+    method: str
+    settings: Mapping[str, Any]
+    reliability: "Reliability | None" = None
+    diagnostics: dict[str, Cube] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    timings: dict[str, float] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.catalog)
+
+    def summary(self) -> dict[str, object]:
+        rows: dict[str, object] = {
+            "method": self.method,
+            "sources": f"{len(self):,}",
+            "voxels in sources": f"{self.catalog['n_pix'].sum():,}",
+        }
+        if self.timings:
+            stages = ", ".join(f"{name} {seconds:.1f}" for name, seconds in self.timings.items())
+            rows["time"] = f"{sum(self.timings.values()):.1f} s ({stages})"
+        return rows | ({"notes": " ".join(self.notes)} if self.notes else {})
+
+
+def find(
+    cube: Cube,
+    *,
+    method: str,
+    settings: "SettingsLike" = None,
+    memory_limit: "MemoryLimit" = None,
+    distances: Any = None,
+    cosmology: Any = None,
+) -> Found:
+    """Find, label and measure the sources of a cube.
+
+    Parameters
+    ----------
+    cube : Cube
+        From `skysift.read_cube`. It is read piece by piece and never changed.
+    method : {"sofia"}
+        SoFiA 2's algorithm, whose stages are the functions of `skysift.hi.sofia`.
+    settings : SofiaSettings, dict or path, optional
+        SoFiA's settings, the ones that differ from its defaults, or a parameter file.
+    memory_limit : int, str or Quantity, optional
+        The memory for the search's arrays, in bytes or such as ``"4 GB"``; 1.5 GB by default.
+        What does not fit goes to scratch files in TMPDIR. The result does not depend on it.
+    distances, cosmology : optional
+        As for `measure`.
+    """
+    if not isinstance(cube, Cube):
+        raise InputError(f"Expected a Cube from skysift.read_cube, not {type(cube).__name__}.")
+    if method != "sofia":
+        raise InputError(f"method={method!r} is not known; use method='sofia'.")
+    from .sofia.pipeline import run
+
+    return run(cube, settings, memory_limit=memory_limit, distances=distances, cosmology=cosmology)

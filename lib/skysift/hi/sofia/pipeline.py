@@ -1,0 +1,210 @@
+"""SoFiA's stages in order: before the search, after it, and the whole run."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import dask.config
+import numpy as np
+
+from skysift.arrays import Box, LazyArray, box_shape
+from skysift.cubes import Cube
+from skysift.hi.boxes import channel_runs, grow
+from skysift.hi.catalog import measure
+from skysift.hi.distances import read_distances
+from skysift.hi.finding import Found
+from skysift.hi.labels import SparseLabels
+from skysift.tiling import Tile, worker_count
+
+from .baselines import filter_ripples, subtract_continuum
+from .clipping import find_voxels
+from .detections import BLANK, SPATIAL_EDGE, SPECTRAL_EDGE, Detections
+from .dilation import dilate
+from .flagging import auto_flag, flag
+from .inputs import companion, region_box, select_region
+from .linking import link, neighbourhood
+from .memory import Budget, Derived, Held, MemoryLimit, budget_of, divided
+from .noise import noise_map, normalize_pixels, scale_noise, weigh
+from .parfile import SettingsLike, as_settings
+from .reliability import Reliability, assess_reliability
+from .settings import SofiaSettings
+
+_SCALINGS = ("input.noise", "input.weights", "pixelNoise.enable", "scaleNoise.enable")
+
+
+def _flagged(cube: Cube, settings: SofiaSettings, budget: Budget) -> Cube:
+    region = select_region(cube, settings)
+    return flag(region.with_data(Derived(region.data, budget=budget)), settings)
+
+
+def precondition(
+    cube: Cube, settings: SettingsLike = None, *, memory_limit: MemoryLimit = None
+) -> Cube:
+    """Return the working cube, in which sources are sought.
+
+    This runs `select_region`, `flag`, `weigh`, `subtract_continuum`, `normalize_pixels`,
+    `scale_noise`, `auto_flag` and `filter_ripples`, as far as the settings ask for them, and stores
+    the result. Later stages that are given it keep to the same ``memory_limit`` (see `hi.find`).
+    """
+    settings = as_settings(settings)
+    cube = weigh(_flagged(cube, settings, Budget.parse(memory_limit)), settings)
+    cube = normalize_pixels(subtract_continuum(cube, settings), settings)
+    noise = noise_map(cube, settings) if settings["scaleNoise.enable"] else None
+    cube = filter_ripples(auto_flag(scale_noise(cube, settings, noise=noise), settings), settings)
+    return cube.with_data(Held(cube.data, noise))
+
+
+def _cube_to_measure(cube: Cube, working: Cube, settings: SofiaSettings) -> Cube:
+    """Return the region in its own units, with the working cube's flags and baselines."""
+    region = working
+    if any(settings[key] for key in _SCALINGS) or not _has_baselines(settings):
+        region = _flagged(cube, settings, budget_of(working.data))
+        region = subtract_continuum(region, settings)
+        if settings["flag.auto"] != "false":
+            flags = working.data
+            region = region.with_data(
+                Derived(
+                    region.data, lambda b, box: np.copyto(b, np.nan, where=np.isnan(flags[box]))
+                )
+            )
+        region = filter_ripples(region, settings)
+    if settings["input.gain"]:
+        region = region.with_data(divided(region.data, companion("input.gain", region, settings)))
+    return region
+
+
+def _has_baselines(settings: SofiaSettings) -> bool:
+    return bool(settings["contsub.enable"] or settings["rippleFilter.enable"])
+
+
+class _Padded(LazyArray):
+    """A region's values within the whole cube, which is blank elsewhere."""
+
+    def __init__(self, region: Any, box: Box, shape: tuple[int, ...]) -> None:
+        self.region, self.box, self.shape, self.dtype = region, box, shape, region.dtype
+
+    def _read(self, box: Box) -> np.ndarray:
+        out = np.full(box_shape(box), np.nan, self.dtype)
+        inside, taken = [], []
+        for side, limits in zip(box, self.box, strict=True):
+            at = np.arange(side.start, side.stop, side.step) - limits.start
+            first, last = np.searchsorted(at, [0, limits.stop - limits.start])
+            if first == last:
+                return out
+            inside.append(slice(first, last))
+            taken.append(slice(at[first], at[last - 1] + 1, side.step))
+        out[tuple(inside)] = self.region[tuple(taken)]
+        return out
+
+
+def _near_blanks(data: Any, labels: SparseLabels, index: int, offsets: np.ndarray) -> bool:
+    """Say whether a blank lies within the linking neighbourhood of one of a label's voxels."""
+    dz, dy, dx = abs(offsets).max(axis=0).tolist()
+    for part in channel_runs(labels.box(index)):
+        outer = grow(part, (dz, dy, dx), labels.shape)
+        blanks = np.isnan(data[outer])
+        if not blanks.any():
+            continue
+        # Blanks up to each pixel of a row: the difference of two entries counts those between.
+        before = np.pad(blanks, [(dz, dz), (dy, dy), (1, 0)]).cumsum(axis=2, dtype=np.int32)
+        inner = Tile(part, outer).inner
+        z, y, x = np.transpose(np.argwhere(labels[part] == index + 1) + [s.start for s in inner])
+        for up, over, reach in offsets.tolist():
+            row = z + dz + up, y + dy + over
+            low, high = np.maximum(x - reach, 0), np.minimum(x + reach + 1, blanks.shape[2])
+            if (before[(*row, high)] > before[(*row, low)]).any():
+                return True
+    return False
+
+
+def _flags(working: Cube, detections: Detections, settings: SofiaSettings) -> np.ndarray:
+    labels, linked = detections.labels.data, detections.linked
+    at_edge = (labels.boxes[..., 0] == 0) | (labels.boxes[..., 1] == labels.shape)
+    offsets = neighbourhood(labels.shape, settings)
+    blanks = [_near_blanks(working.data, linked, k, offsets) for k in range(len(detections))]
+    return (
+        np.asarray(detections.table["flag"])
+        | at_edge[:, 1:].any(axis=1) * SPATIAL_EDGE
+        | at_edge[:, 0] * SPECTRAL_EDGE
+        | np.array(blanks, bool) * BLANK
+    )
+
+
+def measure_detections(
+    cube: Cube,
+    working: Cube,
+    detections: Detections,
+    settings: SettingsLike = None,
+    *,
+    reliability: Reliability | None = None,
+    distances: Any = None,
+    cosmology: Any = None,
+) -> Found:
+    """Measure detections on the original ``cube``, not on the noise-scaled ``working`` one."""
+    settings = as_settings(settings)
+    measured, labels = _cube_to_measure(cube, working, settings), detections.labels.data
+    if settings["parameter.offset"] and measured.shape != cube.shape:
+        box = region_box(cube.shape, settings)
+        measured = cube.with_data(_Padded(measured.data, box, cube.shape))
+        labels = labels.placed(cube.shape, [side.start for side in box])
+    catalog = measure(
+        measured,
+        labels,
+        distances=distances,
+        cosmology=cosmology,
+        physical=settings["parameter.physical"],
+        prefix=settings["parameter.prefix"],
+        reliability=np.asarray(detections.table["rel"]),
+    )
+    catalog["flag"] = catalog["flag"] & ~(SPATIAL_EDGE | SPECTRAL_EDGE | BLANK) | _flags(
+        working, detections, settings
+    )
+    notes = () if reliability is None else reliability.notes
+    catalog.meta["notes"] = [*notes, *catalog.meta["notes"]]
+    diagnostics = {
+        "noise": ("output.writeNoise", getattr(working.data, "noise", None)),
+        "filtered": ("output.writeFiltered", working),
+        "mask-raw": ("output.writeRawMask", detections.mask),
+    }
+    return Found(
+        catalog,
+        measured.label_cube(labels),
+        measured,
+        "sofia",
+        settings,
+        reliability if settings["reliability.enable"] else None,
+        {name: c for name, (key, c) in diagnostics.items() if settings[key] and c is not None},
+        notes,
+    )
+
+
+def run(
+    cube: Cube, settings: SettingsLike, *, memory_limit: MemoryLimit, distances: Any, cosmology: Any
+) -> Found:
+    """Run every stage; see `hi.find`."""
+    settings = as_settings(settings)
+    timings: dict[str, float] = {}
+
+    def timed(name: str, stage: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
+        start = time.perf_counter()
+        result = stage(*inputs, settings, **options)
+        timings[name] = time.perf_counter() - start
+        return result
+
+    # A file that cannot be used should stop the run now, not after the search.
+    region, distances = select_region(cube, settings), read_distances(distances)
+    for key in filter(settings.get, ("input.gain", "input.mask")):
+        companion(key, region, settings)
+    threads = min(settings["pipeline.threads"] or worker_count(), worker_count())
+    with dask.config.set(num_workers=threads):
+        working = timed("preconditioning", precondition, cube, memory_limit=memory_limit)
+        mask = timed("finding", find_voxels, working)
+        linked = timed("linking", link, working, mask)
+        reliability = timed("reliability", assess_reliability, linked)
+        grown = timed("dilation", dilate, working, reliability.kept)
+        found = timed(
+            "measuring", measure_detections, cube, working, grown,
+            reliability=reliability, distances=distances, cosmology=cosmology,
+        )  # fmt: skip
+    return replace(found, timings=timings)
