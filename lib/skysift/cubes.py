@@ -308,7 +308,10 @@ def _join(celestial: WCS | None, spectral: SpectralAxis | None) -> WCS | None:
         return None
     header = make_header(celestial, None, None)
     header["WCSAXES"] = 3
-    header.update({} if spectral is None else spectral.cards(3))
+    if spectral is not None:
+        header.update(spectral.cards(3))
+        if spectral.rest_frequency is None and spectral.is_velocity:
+            header["CTYPE3"] = spectral.kind  # wcslib refuses VOPT-F2W without a line.
     with warnings.catch_warnings(action="ignore"):
         wcs = WCS(header)
     wcs.wcs.set()

@@ -168,7 +168,8 @@ class SpectralAxis:
 
     @cached_property
     def _wcs(self) -> WCS:
-        return WCS(fits.Header(self.in_si().cards(1)))
+        # wcslib wants a rest frequency even where, as between velocities, it cancels out.
+        return WCS(fits.Header({"RESTFRQ": 1e9} | self.in_si().cards(1)))
 
     def _frequencies_and_rest(self, channels: ArrayLike) -> tuple[u.Quantity, u.Quantity | None]:
         values, rest = self.values(channels), self.rest_frequency

@@ -203,11 +203,15 @@ def _notes(cube: Cube, table: QTable) -> list[str]:
     if jansky_per_value(cube, [0], pixel_axes(cube, 0, 0)) is None:
         if cube.unit is None:
             lacking = "The cube has no unit (pass unit= to read_cube)"
+        elif cube.celestial is None:
+            lacking = "The size of the pixels is unknown"
         elif cube.unit.is_equivalent(u.Jy / u.beam):
             lacking = "The cube's beam is unknown (pass beam= to read_cube)"
         else:
             lacking = f"The header does not allow {cube.unit} to be turned into Jy"
         notes.append(f"{lacking}: f_sum is the sum of voxel values; there are no fluxes or masses.")
+    if cube.celestial is None:
+        notes.append("The cube has no sky coordinates: positions and sizes are in pixels.")
     if cube.spectral is None:
         notes.append("The cube has no spectral coordinates: widths are in channels.")
     elif cube.spectral.rest_frequency is None:

@@ -121,12 +121,12 @@ class SourceProducts:
     @cached_property
     def pv(self) -> PvCut:
         """The cut along ``kin_pa``, or along ``ell_pa`` for a source without a kinematic axis."""
-        return self._cut_along(self._angle)
+        return self._cut_along(self.angle)
 
     @cached_property
     def pv_minor(self) -> PvCut:
         """The cut at right angles to `pv`."""
-        return self._cut_along((self._angle + 90) % 360)
+        return self._cut_along((self.angle + 90) % 360)
 
     @property
     def centre(self) -> tuple[float, float]:
@@ -139,7 +139,8 @@ class SourceProducts:
         return float(u.Quantity(self.row[name]).value)
 
     @property
-    def _angle(self) -> float:
+    def angle(self) -> float:
+        """The direction of `pv`, in degrees anticlockwise from +y."""
         kinematic = self._number("kin_pa")
         return kinematic if kinematic >= 0 else np.nan_to_num(self._number("ell_pa")) % 360
 

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from ..arrays import Box
 from ..cubes import Cube
-from .physical import MASS_PER_LUMINOSITY, beam_covariance, pixel_axes
+from .physical import MASS_PER_LUMINOSITY, beam_in_pixels, pixel_axes
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,6 @@ def gaussian_kernel(covariance: np.ndarray) -> np.ndarray:
     reach = np.ceil(4 * np.sqrt(np.diag(covariance))).astype(int)
     steps = np.stack(np.meshgrid(*(np.arange(-r, r + 1) for r in reach)), axis=-1)
     return np.exp(-0.5 * np.einsum("...i,ij,...j", steps, np.linalg.inv(covariance), steps))
-
-
-def beam_in_pixels(cube: Cube, x: float, y: float) -> np.ndarray:
-    """Return the covariance of the cube's beam along (x, y) at a pixel."""
-    to_pixels = np.linalg.inv(pixel_axes(cube, x, y)[0])
-    return to_pixels @ beam_covariance(cube.beam) @ to_pixels.T
 
 
 def render_disc(disc: Disc, cube: Cube) -> tuple[Box, np.ndarray]:

@@ -119,6 +119,10 @@ def read_distances(distances: Any) -> QTable | u.Quantity | None:
     result = result[~np.isnan(result["distance"])]
     if (result["distance"] <= 0).any():
         raise InputError(f"The distance table holds {result['distance'].min()}; must be positive.")
+    if not by_position:
+        ids, counts = np.unique(result["id"], return_counts=True)
+        if (counts > 1).any():
+            raise InputError(f"The distance table lists id {ids[counts > 1][0]:g} more than once.")
     if by_position and not (np.isfinite(result["ra"]) & (abs(result["dec"]) <= 90 * u.deg)).all():
         raise InputError("Each row of the distance table needs an ra, and a dec within 90 degrees.")
     return result
@@ -132,8 +136,8 @@ def _read_table(path: str) -> Table:
 
 def _numbers(column: Any, unit: u.UnitBase) -> u.Quantity:
     try:
-        values = np.ma.array(column, subok=False)
-        values = np.where(values.mask, "nan", values.data.astype(str)).astype(float)
+        masked = np.ma.array(column, subok=False)
+        values = np.where(masked.mask, "nan", masked.data.astype(str)).astype(float)
         return (values * (column.unit or unit)).to(unit)
     except ValueError as error:
         raise InputError(f"The distance table's column {column.name}: {error}.") from error

@@ -157,6 +157,12 @@ def beam_covariance(beam: Any) -> np.ndarray:
     return _outer(directions * sigmas[:, None]).sum(axis=0)
 
 
+def beam_in_pixels(cube: Cube, x: float, y: float) -> np.ndarray:
+    """Return the covariance of the cube's beam along (x, y) at a pixel."""
+    to_pixels = np.linalg.inv(pixel_axes(cube, x, y)[0])
+    return to_pixels @ beam_covariance(cube.beam) @ to_pixels.T
+
+
 def _diameters(cube: Cube, pixel: QTable, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return four standard deviations along the major axis, in arcsec, with and without the beam.
 

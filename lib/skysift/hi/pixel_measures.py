@@ -34,7 +34,7 @@ def measure_source(source: Source, correlation: NoiseCorrelation) -> dict[str, f
 
     spectrum, image, channels = np.zeros(depth), np.zeros(height * width), np.zeros(height * width)
     lowest, highest, flag = math.inf, -math.inf, _edge_flags(source)
-    noise, stride = [], math.prod(source.shape) // (4 * SLAB_VOXELS) + 1
+    noise, stride = [], math.prod(source.shape) // SLAB_VOXELS + 1
     for slab in source:
         z, y, x, values = slab.voxels
         pixels = y * width + x
@@ -65,10 +65,10 @@ def measure_source(source: Source, correlation: NoiseCorrelation) -> dict[str, f
 
     peak_y, peak_x = divmod(int(np.argmax(np.where(channels > 0, image, -np.inf))), width)
     for name, side, peak in zip(
-        "zyx", source.box, (spectrum.argmax(), peak_y, peak_x), strict=True
+        "zyx", source.box, (int(spectrum.argmax()), peak_y, peak_x), strict=True
     ):
         row[name] += side.start
-        row[f"{name}_peak"] += int(peak)
+        row[f"{name}_peak"] += peak
     return row
 
 
@@ -96,7 +96,7 @@ def _local_noise(source: Source, inside: np.ndarray) -> float:
     if inside.size >= _FEWEST_NOISE_VOXELS:
         return noise_level(inside)
     wider = grow(source.box, (2, 8, 8), source.data.shape)
-    stride = math.prod(box_shape(wider)) // (4 * SLAB_VOXELS) + 1
+    stride = math.prod(box_shape(wider)) // SLAB_VOXELS + 1
     samples, unlabelled = [], False
     for part in channel_runs(wider):
         data, labels = np.asarray(source.data[part]), np.asarray(source.labels[part])

@@ -11,8 +11,9 @@ from scipy import fft
 from ..cubes import Cube, make_cube
 from ..errors import InputError
 from ..spectral import HI_FREQUENCY
-from .discs import Disc, beam_in_pixels, gaussian_kernel, render_disc
+from .discs import Disc, gaussian_kernel, render_disc
 from .distances import change_frame, hubble_distances
+from .physical import beam_in_pixels
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,10 @@ _CATALOGS = {
 _MOMENTS = ("mom0", "mom1", "mom2", "chan")
 _CUBELETS = ("cube.fits", "mask.fits", "snr.fits", "spec.txt", "spec_aperture.txt")
 _CUTS = ("pv", "pv_mask", "pv_min", "pv_min_mask")
-#: What SoFiA-image-pipeline reads, besides the catalogues.
+#: What SoFiA-image-pipeline reads.
 FOR_IMAGE_PIPELINE = {
-    f"output.write{name}": True for name in ("Mask", "Mask2d", "Moments", "Cubelets", "PV")
+    f"output.write{name}": True
+    for name in ("CatXML", "Mask", "Mask2d", "Moments", "Cubelets", "PV")
 }
 
 
@@ -42,7 +43,7 @@ def write_sofia_products(
     base: str | None = None,
     *,
     settings: SofiaSettings | None = None,
-    diagnostics: Mapping[str, Callable[[Path], Any]] | None = None,
+    diagnostics: Mapping[str, Cube] | None = None,
 ) -> list[Path]:
     """Write catalogues, masks, moments and cubelets as SoFiA names them, and return the paths.
 
@@ -59,7 +60,7 @@ def write_sofia_products(
         Its ``output`` section chooses the files. The default is all that SoFiA-image-pipeline
         reads.
     diagnostics : mapping, optional
-        Further files: the end of each name, and a function that writes to a path.
+        A finder's further cubes by name, such as ``found.diagnostics``.
     """
     settings = SofiaSettings(FOR_IMAGE_PIPELINE) if settings is None else settings
     base = _base_name(base or settings["output.filename"], cube)
@@ -69,7 +70,9 @@ def write_sofia_products(
     cube = _as_sofia_reads_it(cube)
     moments = cache(lambda: moment_maps(cube, labels, velocity=False))
 
-    writers = dict(diagnostics or {})
+    writers: dict[str, Callable[[Path], Any]] = {
+        f"{name}.fits": extra.write for name, extra in (diagnostics or {}).items()
+    }
     for switch, (ending, write) in _CATALOGS.items():
         if settings[f"output.write{switch}"]:
             writers[ending] = partial(write, table=table)
