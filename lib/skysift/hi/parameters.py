@@ -23,7 +23,7 @@ _FOR_SIMULATION = {
     "scaleNoise.windowXY": 31,
     "scaleNoise.windowZ": 51,
     "scaleNoise.interpolate": True,
-    "scfind.threshold": 3.8,
+    "scfind.threshold": 3.5,
     "linker.minSizeXY": 3,
     "linker.minSizeZ": 3,
     "reliability.enable": True,

@@ -121,7 +121,7 @@ def _strongest(catalog: QTable, count: int) -> QTable:
 def main_columns(catalog: QTable, *, count: int = 20) -> Table:
     """Return the strongest sources' main columns, rounded, without those that are all blank."""
     formats = {"id": "d", "name": "s", "snr": ".1f", "rel": ".2f", "flag": "d", "v_opt": ".1f"}
-    formats |= dict.fromkeys(("flux_jykms", "err_flux_jykms", "w50_kms", "distance"), ".4g")
+    formats |= dict.fromkeys(("flux_jykms", "w50_kms", "distance"), ".4g")
     formats |= {"hi_mass": ".2e", "size_kpc": ".3g"}
     table = Table(_strongest(catalog, count)[list(formats)])
     table["v_opt"] = table["v_opt"].to(KMS)
