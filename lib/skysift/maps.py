@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -61,9 +61,13 @@ class SkyMap(Image):
         """Return sky positions, also more than half a turn from the reference pixel."""
         if self.wcs is None:
             raise InputError("This map has no sky coordinates; give read_map(wcs=...) if known.")
-        if turn := _turn(self.wcs):
-            x = x - turn * np.round((x + 1 - self.wcs.wcs.crpix[0]) / turn)
-        return self.wcs.pixel_to_world(x, y)
+        return self.wcs.pixel_to_world(self.within_turn(x), y)
+
+    def within_turn(self, x: Any) -> Any:
+        """Return the columns of the same places that lie nearest the reference pixel."""
+        if self.wcs is not None and (turn := _turn(self.wcs)):
+            return x - turn * np.round((x + 1 - self.wcs.wcs.crpix[0]) / turn)
+        return x
 
     def world_to_pixel(self, position: SkyCoord) -> tuple[np.ndarray, np.ndarray]:
         """Return ``(x, y)``, choosing the turn of longitude that lies on the map."""
@@ -110,13 +114,26 @@ class SkyMap(Image):
         label: str | None = None,
     ) -> Any:
         """Return the array on this grid whose tile cores are ``function(tile)``."""
-        out = new_array(self.shape, dtype)
-        for tile, values in zip(pieces, run_pieces(function, pieces, label=label), strict=True):
-            out[tile.core] = values
-        self.repeat_past_seam(out)
-        return out
+        return self.assemble_with(partial(_alone, function), pieces, dtype, label=label)[0]
 
-    def repeat_past_seam(self, out: Any) -> None:
+    def assemble_with(
+        self,
+        function: Callable[[Tile], tuple[np.ndarray, Any]],
+        pieces: list[Tile],
+        dtype: DTypeLike,
+        *,
+        label: str | None = None,
+    ) -> tuple[Any, list[Any]]:
+        """Like `assemble`, for a function that returns something more; those come as a list."""
+        out, extras = new_array(self.shape, dtype), []
+        results = run_pieces(function, pieces, label=label)
+        for tile, (values, extra) in zip(pieces, results, strict=True):
+            out[tile.core] = values
+            extras.append(extra)
+        self._repeat_past_seam(out)
+        return out, extras
+
+    def _repeat_past_seam(self, out: Any) -> None:
         """Fill the repeated columns of ``out`` from the first turn, keeping blanks blank."""
         period, width = self.unique_shape[1], self.shape[1]
         fill = np.nan if out.dtype.kind == "f" else 0
@@ -132,6 +149,10 @@ class SkyMap(Image):
         if not any(np.isfinite(self.data[box]).any() for box in slabs(self.shape, 2**18)):
             name = self.sources[0] if self.sources else "The map"
             raise InputError(f"{name} is all blank: no pixel has a value.")
+
+
+def _alone(function: Callable[[Tile], np.ndarray], tile: Tile) -> tuple[np.ndarray, None]:
+    return function(tile), None
 
 
 def _turn(wcs: WCS | None) -> float | None:

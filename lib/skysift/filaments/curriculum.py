@@ -35,7 +35,9 @@ def random_recipe(rng: np.random.Generator) -> SkyRecipe:
         pixel *= rng.random() < 0.9
     else:
         turbulence = scale * log_uniform(rng, 0.03, 0.5) * (kind == "noisy")
-        pixel, smooth = (1.0, rng.random()) if rng.random() < 0.3 else (0.2 * rng.random() ** 4, 1.2)
+        pixel, smooth = (
+            (1.0, rng.random()) if rng.random() < 0.3 else (0.2 * rng.random() ** 4, 1.2)
+        )
         faintest, density = (2.5, 2.0) if kind == "noisy" else (3.0, 1.5 * (rng.random() < 0.4))
         if rng.random() < 0.06:  # a toy map, with next to nothing beside its filaments
             turbulence, pixel, smooth, density = 0.0, 0.02 * pixel * rng.integers(2), 0.0, 1.0

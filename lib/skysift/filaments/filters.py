@@ -50,6 +50,27 @@ def local_mean(image: np.ndarray, valid: np.ndarray, taps: np.ndarray) -> np.nda
     return total
 
 
+def over_windows(combine: np.ufunc, image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Return the sum, minimum or maximum of every window that fits, by its first corner.
+
+    Windows are doubled in length, which takes log2(size) passes and keeps no running sum.
+    """
+    for side in size:
+        count = len(image) - side + 1
+        result, covered, length = None, 0, 1
+        while covered < side:
+            if side & length:
+                part = image[covered : covered + count]
+                result, covered = (
+                    part if result is None else combine(result, part),
+                    covered + length,
+                )
+            if covered < side:
+                image, length = combine(image[:-length], image[length:]), 2 * length
+        image = np.asarray(result).T
+    return image
+
+
 @numba.njit(cache=True, nogil=True)
 def blank_spikes(image: np.ndarray) -> np.ndarray:
     """Return a float64 copy in which failed fits, up to 2 x 2 pixels, are blank.

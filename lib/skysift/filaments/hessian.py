@@ -1,12 +1,13 @@
 """The Hessian method of Schisano et al. (2014, 2020), which made the paper's labels."""
 
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from scipy.special import expit
 
 from .filters import gaussian_taps, local_mean
 
+CUT = 2.5
 WINDOW = 61
 CLIP = 2.5
 CLIP_ROUNDS = 3
@@ -40,18 +41,21 @@ def clipped_spread(values: np.ndarray) -> np.ndarray:
     return spread
 
 
-@dataclass(frozen=True)
 class HessianDetector:
-    """Flags pixels whose lowest eigenvalue is below ``-cut`` times its local spread."""
+    """Flags pixels whose lowest eigenvalue is below ``-CUT`` times its local spread."""
 
-    cut: float = 2.5
-    name: str = "hessian"
-    min_area: int = 40
-    reach: int = 6 + (CLIP_ROUNDS + 1) * (WINDOW // 2)
-    alignment: int = 1
+    name = "hessian"
+    device = "cpu"
+    min_area = 40
+    reach = 6 + (CLIP_ROUNDS + 1) * (WINDOW // 2)
+    alignment = 1
 
     def __call__(self, block: np.ndarray, rounding: float) -> np.ndarray:
         """Return a score from 0 to 1 that passes 0.5 at the cut. It is not a probability."""
         curvature = lowest_curvature(block)
         spread = np.maximum(clipped_spread(curvature), 4 * rounding * np.abs(block) + 1e-300)
-        return expit(np.nan_to_num(-curvature / spread) - self.cut).astype(np.float32)
+        return expit(np.nan_to_num(-curvature / spread) - CUT).astype(np.float32)
+
+    def shared_by(self, workers: int) -> AbstractContextManager[None]:
+        """Each call uses one thread, so there is nothing to divide."""
+        return nullcontext()

@@ -1,0 +1,15 @@
+from . import plots as plots
+from .cataloguing import Catalog as Catalog
+from .cataloguing import catalog as catalog
+from .cataloguing import check_physics as check_physics
+from .cataloguing import measure as measure
+from .normalization import normalize as normalize
+from .profiles import radial_profile as radial_profile
+from .segmentation import Segmentation as Segmentation
+from .segmentation import segment as segment
+from .shapes import Filament as Filament
+from .simulation import SimulatedMap as SimulatedMap
+from .simulation import inject as inject
+from .simulation import scatter_filaments as scatter_filaments
+from .simulation import simulate as simulate
+from .skymodel import SkyRecipe as SkyRecipe

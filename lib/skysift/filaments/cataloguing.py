@@ -1,0 +1,132 @@
+"""The filament catalogue."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+from astropy.table import QTable
+
+from ..errors import InputError
+from ..images import Summarised
+from ..maps import SkyMap
+from .columns import DESCRIPTIONS, FLAGS, observed_columns, spine_table
+from .masses import Distances, column_per_value, physical_columns
+from .networks import split_networks
+from .profiles import measure_strokes
+from .regions import label_regions
+from .sampling import model_pixel
+from .segmentation import SIGNS, Segmentation
+from .skeleton import find_skeleton
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Catalog(Summarised):
+    """The filaments of a map.
+
+    Attributes
+    ----------
+    table : QTable
+        One row a filament.
+    ids : SkyMap
+        The ``id`` of the row that each pixel of the mask belongs to, else 0.
+    spines : QTable
+        Points along each filament, in order. ``branch`` is 0 on the spine itself.
+    """
+
+    table: QTable
+    ids: SkyMap
+    spines: QTable
+
+    def summary(self) -> dict[str, object]:
+        flags = ", ".join(
+            f"{self.table[name].sum():,} {name[5:].replace('_', ' ')}" for name in FLAGS
+        )
+        notes = {"notes": " ".join(self.table.meta["notes"])} if self.table.meta["notes"] else {}
+        return {"filaments": f"{len(self.table):,}", "flagged": flags, **notes}
+
+
+def check_physics(
+    sky: SkyMap, distance: Any, conversion_factor: Any
+) -> tuple[Distances | None, u.Quantity | None]:
+    """Raise if `catalog` could not use these; call it before a long segmentation."""
+    column = column_per_value(sky, conversion_factor)
+    return None if distance is None else Distances(distance, sky), column
+
+
+def catalog(
+    sky: SkyMap,
+    seg: Segmentation,
+    *,
+    distance: Any = None,
+    conversion_factor: Any = None,
+    tile_size: int = 1024,
+) -> Catalog:
+    """Split the mask into filaments, and measure each on ``sky``.
+
+    Parameters
+    ----------
+    distance : Quantity, table, SkyMap or path, optional
+        Gives sizes in parsecs, and masses. A table has ``distance`` (kpc unless it says), with
+        ``id``, or with ``l`` and ``b`` or ``ra`` and ``dec`` and optionally a ``radius`` (deg).
+    conversion_factor : Quantity or str, optional
+        H2 column density per unit of the map, such as ``"2e20 cm-2 / (K km/s)"``. Masses need it
+        unless the map is a column or surface density already.
+    tile_size : int
+        Sets the memory used, not the result.
+    """
+    if seg.mask.shape != sky.shape:
+        raise InputError(f"The segmentation has shape {seg.mask.shape} and the map {sky.shape}.")
+    distances, column = check_physics(sky, distance, conversion_factor)
+    sign, scale = SIGNS[seg.polarity], max(float(model_pixel(sky).mean()), 1.0)
+    strokes = split_networks(find_skeleton(sky, seg.mask, sign, scale, tile_size), scale)
+    profiles = measure_strokes(sky, strokes, sign, scale, tile_size)
+    ids, sums = label_regions(sky, seg.mask, seg.probability, strokes, scale, tile_size)
+    columns, integral = observed_columns(sky, strokes, profiles, sums, sign)
+    table = QTable(columns, copy=False)
+    column = column if sign > 0 else None
+    along = distances.at(table, ids) if distances else None
+    for name, values in physical_columns(table, integral, column, along).items():
+        table.add_column(values, table.index_column(FLAGS[0]), name, copy=False)
+    spines = spine_table(sky, strokes, profiles)
+    for item in (table, spines):
+        item.meta.update(format_version=FORMAT_VERSION, frame=_frame(sky))
+        for name in item.colnames:
+            item[name].info.description = DESCRIPTIONS[name]
+    if sky.pixels_per_beam is None:
+        table["width"].info.description = DESCRIPTIONS["fwhm"]
+    table.meta["notes"] = _notes(sky, table, sign)
+    if conversion_factor is not None:
+        table.meta["conversion_factor"] = str(conversion_factor)
+    return Catalog(table, ids, spines)
+
+
+def measure(sky: SkyMap, seg: Segmentation, **options: Any) -> QTable:
+    """Return one row for each filament. This is the table of `catalog`, with its options."""
+    return catalog(sky, seg, **options).table
+
+
+def _frame(sky: SkyMap) -> str | None:
+    return None if sky.wcs is None else sky.pixel_to_world(0, 0).frame.name
+
+
+def _notes(sky: SkyMap, table: QTable, sign: int) -> list[str]:
+    """Return what a reader could not tell from the columns."""
+    notes = []
+    if sky.wcs is None:
+        notes.append("The map has no sky coordinates, so sizes are in pixels.")
+    if sky.pixels_per_beam is None:
+        needed = "beam=" if sky.wcs else "beam= and wcs="
+        notes.append(f"Widths are not deconvolved; that needs {needed}.")
+    if "distance" in table.colnames:
+        if missing := np.isnan(table["distance"]).sum():
+            notes.append(f"The distances given do not reach {missing:,} filaments.")
+        if sign < 0:
+            notes.append("Dark lanes have no masses.")
+        elif "mass" not in table.colnames:
+            notes.append(
+                "The map is not a column density: masses need conversion_factor= or unit=."
+            )
+    return notes

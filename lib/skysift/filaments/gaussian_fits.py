@@ -1,0 +1,112 @@
+"""Fitting a Gaussian on a sloping background to the cuts across one spine."""
+
+import numpy as np
+
+from .crests import cut_across, kernel, peak_offset
+from .shapes import FWHM_PER_SIGMA
+
+SAMPLES = 16  #: On each side of the spine.
+MIN_REACH, MAX_REACH = 7.0, 60.0  #: How far the cuts go, in model pixels.
+REACH_PER_FWHM = 1.75
+SECTION = 7  #: Points, about two beams, in the shortest stretch that counts as independent.
+#: What `fit_spine` returns. Widths are in pixels, and ``area`` is the integral across the spine.
+RESULTS = ("fwhm", "fwhm_err", "excess", "excess_err", "area", "area_err", "crest")
+
+
+@kernel
+def _profile(cuts: np.ndarray, first: int, last: int, median: bool) -> np.ndarray:
+    """Return the median or mean of a stretch of cuts, or NaN at radii that are mostly blank."""
+    out, values = np.empty(len(cuts)), np.empty(last - first)
+    for r in range(len(cuts)):
+        count, total = 0, 0.0
+        for k in range(first, last):
+            if not np.isnan(cuts[r, k]):
+                values[count] = cuts[r, k]
+                count, total = count + 1, total + cuts[r, k]
+        if 2 * count < len(values):
+            out[r] = np.nan
+        else:
+            out[r] = np.median(values[:count]) if median else total / count
+    return out
+
+
+@kernel
+def _project(profile: np.ndarray, sigma: float) -> tuple[float, float]:
+    """Return the best amplitude for ``sigma`` (in samples), and the squares that it explains."""
+    n = r1 = r2 = g1 = gr = g2 = p1 = pr = pg = 0.0
+    for k in range(len(profile)):
+        r, p = k - SAMPLES, profile[k]
+        if not np.isnan(p):
+            g = np.exp(-0.5 * (r / sigma) ** 2)
+            n, r1, r2 = n + 1, r1 + r, r2 + r * r
+            g1, gr, g2 = g1 + g, gr + g * r, g2 + g * g
+            p1, pr, pg = p1 + p, pr + p * r, pg + p * g
+    if n <= SAMPLES:
+        return np.nan, 0.0
+    # Remove the mean and the slope from both the Gaussian and the profile.
+    r2, gr, pr = r2 - r1 * r1 / n, gr - g1 * r1 / n, pr - p1 * r1 / n
+    g2, pg = g2 - g1 * g1 / n - gr * gr / r2, pg - p1 * g1 / n - pr * gr / r2
+    return pg / g2, pg * abs(pg) / g2
+
+
+@kernel
+def _best_sigma(profile: np.ndarray) -> float:
+    """Return the sigma, in samples, that fits best: by a coarse scan, then a parabola."""
+    low, ratio = 0.8, 1.25
+    scores = np.empty(13)
+    best = 0
+    for k in range(len(scores)):
+        scores[k] = _project(profile, low * ratio**k)[1]
+        best = k if scores[k] > scores[best] else best
+    if not scores[best] > 0:
+        return np.nan
+    shift = 0.0
+    if 0 < best < len(scores) - 1:
+        shift = peak_offset(scores[best - 1], scores[best], scores[best + 1])
+    return low * ratio ** (best + shift)
+
+
+@kernel
+def _error_of_mean(values: np.ndarray) -> float:
+    return np.nanstd(values) / np.sqrt(np.isfinite(values).sum() - 1.0)
+
+
+@kernel
+def fit_spine(block: np.ndarray, spine: np.ndarray, scale: float, out: np.ndarray) -> None:
+    """Fill ``out`` with `RESULTS`, or leave it alone if the spine lies on no ridge.
+
+    Width and excess are fitted to the median cut, which ignores clumps. The area is that of the
+    mean cut, which includes them. Errors come from the scatter between stretches of the spine.
+    """
+    reach, done = MIN_REACH * scale, False
+    for _ in range(6):
+        step = reach / SAMPLES
+        cuts = cut_across(block, spine, step, SAMPLES)
+        level = _profile(cuts[SAMPLES : SAMPLES + 1], 0, len(spine), True)[0]
+        cuts -= level
+        profile = _profile(cuts, 0, len(spine), True)
+        sigma = _best_sigma(profile)
+        wanted = REACH_PER_FWHM * FWHM_PER_SIGMA * sigma * step
+        done = wanted < 1.15 * reach
+        if done or np.isnan(sigma) or reach >= MAX_REACH * scale:
+            break
+        reach = min(wanted, 1.6 * reach, MAX_REACH * scale)
+    out[6] = level
+    if not done:
+        return
+    count = min(max(len(spine) // SECTION, 1), 8)
+    sigmas, excesses, means = np.empty(count), np.empty(count), np.empty(count)
+    for k in range(count):
+        first, last = len(spine) * k // count, len(spine) * (k + 1) // count
+        mean = _profile(cuts, first, last, False)
+        sigmas[k], means[k] = _best_sigma(mean), _project(mean, sigma)[0]
+        excesses[k] = _project(_profile(cuts, first, last, True), sigma)[0]
+    # Bilinear sampling adds a variance of 1/6 square pixel, which also lowers the peak.
+    seen = sigma * step
+    true = np.sqrt(max(seen**2 - 1 / 6, seen**2 / 4))
+    excess = _project(profile, sigma)[0]
+    out[0], out[1] = FWHM_PER_SIGMA * true, FWHM_PER_SIGMA * step * _error_of_mean(sigmas)
+    out[2], out[3] = excess * seen / true, _error_of_mean(excesses) * seen / true
+    area = np.sqrt(2 * np.pi) * seen
+    out[4], out[5] = area * np.nanmean(means), area * _error_of_mean(means)
+    out[6] = level + excess * (seen / true - 1)

@@ -1,0 +1,183 @@
+"""Splitting a skeleton's networks into filaments: spines that run on, and their side branches.
+
+At each junction the two arms that best continue each other, in direction and in brightness, are
+joined. A run of joined arms is a stroke. Lengths here are in model pixels.
+"""
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from .skeleton import Chains, Skeleton
+
+SPUR = 5  #: Shorter dead ends come from the outline of the mask.
+BRIDGE = 6  #: Junctions this close are one crossing.
+ARM = 12  #: An arm's direction and brightness are taken over this length.
+MAX_TURN = np.radians(55)
+TURN_PER_BRIGHTNESS = np.radians(25)  #: What a step by a factor of e counts for.
+BRANCH = 25  #: A longer stroke is a filament of its own.
+
+
+@dataclass(frozen=True)
+class Strokes:
+    """Stroke ``k`` is ``points[starts[k]:starts[k + 1]]``, as ``(y, x)`` unbroken by the seam.
+
+    ``filament`` numbers each stroke's filament from 0, and ``main`` tells its spine from its
+    branches. ``owner`` is the filament of each pixel of ``skeleton``, or -1.
+    """
+
+    points: np.ndarray
+    starts: np.ndarray
+    filament: np.ndarray
+    main: np.ndarray
+    skeleton: Skeleton
+    owner: np.ndarray
+
+
+def split_networks(skeleton: Skeleton, scale: float) -> Strokes:
+    """Return the filaments of ``skeleton``. ``scale`` is the size of a model pixel."""
+    skeleton = skeleton[_without_spurs(skeleton.chains(), SPUR * scale)]
+    chains = skeleton.chains()
+    hubs, is_arm = _hubs(chains, BRIDGE * scale)
+    partner = _pair_arms(skeleton, chains, hubs, ARM * scale)
+    pixels, starts, stroke_of, tips = _join(chains.pixels, chains.starts, partner, is_arm)
+    sizes = np.diff(starts)
+    parent = _parents(sizes, hubs[tips], hubs, stroke_of, BRANCH * scale)
+    points = np.column_stack([skeleton.y[pixels], skeleton.x[pixels]])
+    if skeleton.period:
+        turns = (
+            np.round(np.diff(points[:, 1], prepend=0) / skeleton.period).astype(np.int32).cumsum()
+        )
+        points[:, 1] -= skeleton.period * (turns - turns[starts[:-1] + sizes // 2].repeat(sizes))
+    main = parent == np.arange(len(parent))
+    middle = pixels[starts[:-1] + sizes // 2]
+    number = np.zeros(len(parent), np.int32)
+    number[np.flatnonzero(main)[np.argsort(middle[main], kind="stable")]] = np.arange(main.sum())
+    owner = np.full(len(skeleton.y), -1, np.int32)
+    owner[pixels] = number[parent].repeat(sizes)
+    return Strokes(points, starts, number[parent], main, skeleton, owner)
+
+
+def _without_spurs(chains: Chains, limit: float) -> np.ndarray:
+    """Return which pixels stay. Each junction loses its shortest spurs, but keeps two arms."""
+    degrees = chains.degree[chains.ends]
+    short = np.flatnonzero(
+        (degrees.min(axis=1) == 1) & (degrees.max(axis=1) > 2) & (chains.sizes <= limit)
+    )
+    junction = chains.ends[short, degrees[short].argmax(axis=1)]
+    order = np.lexsort((chains.sizes[short], junction))
+    short, junction = short[order], junction[order]
+    rank = np.arange(len(short)) - np.searchsorted(junction, junction)
+    doomed = np.zeros(len(degrees), bool)
+    doomed[short[rank < chains.degree[junction] - 2]] = True
+    keep = np.ones(len(chains.degree), bool)
+    keep[chains.pixels[doomed.repeat(chains.sizes)]] = False
+    return keep | (chains.degree > 2)
+
+
+def _hubs(chains: Chains, limit: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the crossing at each chain end (``2 * chain + side``) or -1, and which are arms."""
+    ends = chains.ends
+    joined = chains.degree[ends] > 2
+    nodes, index = np.unique(ends, return_inverse=True)
+    bridge = joined.all(axis=1) & (chains.sizes <= limit)
+    links = coo_array((np.ones(bridge.sum()), index[bridge].T), shape=(len(nodes),) * 2)
+    hubs = connected_components(links, directed=False)[1][index]
+    # A knot with no arms at all would vanish with its bridges.
+    bridge &= np.isin(hubs[:, 0], hubs[~bridge])
+    return np.where(joined & ~bridge[:, None], hubs, -1).ravel(), ~bridge
+
+
+def _pair_arms(skeleton: Skeleton, chains: Chains, hubs: np.ndarray, arm: float) -> np.ndarray:
+    """Return the chain end that continues each chain end, or -1."""
+    ends = np.flatnonzero(hubs >= 0)
+    ends = ends[np.argsort(hubs[ends], kind="stable")]
+    chain, side = np.divmod(ends, 2)
+    reach = np.minimum(chains.sizes[chain] - 1, arm)
+
+    def along(share: float) -> np.ndarray:
+        steps = np.round(share * reach).astype(int)
+        return chains.pixels[chains.starts[chain + side] + np.where(side, -1 - steps, steps)]
+
+    def offset(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        dx = skeleton.x[target] - skeleton.x[source]
+        if skeleton.period:
+            dx = (dx + skeleton.period // 2) % skeleton.period - skeleton.period // 2
+        return dx + 1j * (skeleton.y[target] - skeleton.y[source])
+
+    # Thinning bends an arm where it meets the junction, so the first part is left out.
+    near, far = along(0.25), along(1.0)
+    inward = offset(far, near)
+    height = np.log(np.median([skeleton.height[along(s)] for s in (0.4, 0.7, 1)], axis=0) + 1e-300)
+    a, b = _pairs_within(hubs[ends])
+    gap = offset(near[a], near[b])
+    turns = (inward[a] * -inward[b].conj(), inward[a] * gap.conj(), -inward[b] * gap.conj())
+    cost = np.abs(np.angle(np.add(turns, 1e-9))).max(axis=0)
+    cost += TURN_PER_BRIGHTNESS * np.minimum(np.abs(height[a] - height[b]), 3)
+    bend = np.bincount(hubs[ends])[hubs[ends[a]]] == 2
+    allowed = np.flatnonzero((cost < MAX_TURN * (1 + bend)) & (chain[a] != chain[b]))
+    best = allowed[np.argsort(cost[allowed], kind="stable")]
+    return _match(ends[a[best]], ends[b[best]], len(hubs))
+
+
+def _pairs_within(groups: np.ndarray, most: int = 24) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pairs of indices, at most ``most`` apart, whose sorted ``groups`` are equal."""
+    firsts = [np.flatnonzero(groups[:-gap] == groups[gap:]) for gap in range(1, most + 1)]
+    seconds = [first + gap for gap, first in enumerate(firsts, start=1)]
+    return np.concatenate(firsts), np.concatenate(seconds)
+
+
+@numba.njit(cache=True)
+def _match(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
+    partner = np.full(count, -1)
+    for k in range(len(first)):
+        if partner[first[k]] < 0 and partner[second[k]] < 0:
+            partner[first[k]], partner[second[k]] = second[k], first[k]
+    return partner
+
+
+@numba.njit(cache=True)
+def _join(
+    pixels: np.ndarray, starts: np.ndarray, partner: np.ndarray, is_arm: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the strokes' pixels and starts, each chain's stroke, and each stroke's chain ends."""
+    out, out_starts = np.empty_like(pixels), np.zeros_like(starts)
+    stroke_of, tips = np.full(len(is_arm), -1), np.empty((len(is_arm), 2), np.int64)
+    size = count = 0
+    for rings in (False, True):
+        for first in range(len(partner)):
+            if not is_arm[first // 2] or stroke_of[first // 2] >= 0:
+                continue
+            if partner[first] >= 0 and not rings:
+                continue
+            end = tips[count, 0] = first
+            while end >= 0 and stroke_of[end // 2] < 0:
+                low, high = starts[end // 2], starts[end // 2 + 1]
+                for k in range(high - low):
+                    out[size] = pixels[high - 1 - k if end % 2 else low + k]
+                    size += 1
+                stroke_of[end // 2], tips[count, 1] = count, end ^ 1
+                end = partner[end ^ 1]
+            count += 1
+            out_starts[count] = size
+    return out[:size], out_starts[: count + 1], stroke_of, tips[:count]
+
+
+def _parents(
+    sizes: np.ndarray, tip_hubs: np.ndarray, hubs: np.ndarray, stroke_of: np.ndarray, limit: float
+) -> np.ndarray:
+    """Return the stroke whose filament each stroke belongs to: a short one joins the longest
+    that it ends on, if that is a clear main line or the short one is a mere stub."""
+    rank = np.argsort(np.argsort(sizes, kind="stable"))
+    longest = np.full(hubs.max(initial=0) + 2, -1)
+    ends = np.flatnonzero(hubs >= 0)
+    np.maximum.at(longest, hubs[ends], rank[stroke_of[ends // 2]])
+    host = np.argsort(rank)[np.maximum(longest[tip_hubs].max(axis=1), rank)]
+    is_branch = (sizes < limit) & ((sizes < sizes[host] / 2) | (sizes < limit / 2))
+    parent = np.where(is_branch, host, np.arange(len(sizes)))
+    while (parent != parent[parent]).any():
+        parent = parent[parent]
+    return parent

@@ -1,0 +1,137 @@
+"""From a map to a filament probability and mask."""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
+
+import numpy as np
+from scipy import ndimage
+
+from ..errors import InputError
+from ..files import PathLike
+from ..images import Summarised
+from ..maps import SkyMap
+from ..tiling import Tile, worker_count
+from .filters import blank_spikes
+from .models import Detector, load_detector
+from .sampling import from_model_grid, model_pixel, to_model_grid
+
+Polarity = Literal["emission", "absorption"]
+SIGNS = {"emission": 1, "absorption": -1}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Segmentation(Summarised):
+    """Where the filaments are, on the grid of the map.
+
+    Attributes
+    ----------
+    probability : SkyMap
+        From 0 to 1, and NaN on blanks.
+    mask : SkyMap
+        1 on filaments, else 0.
+    """
+
+    probability: SkyMap
+    mask: SkyMap
+    polarity: Polarity = "emission"
+    device: str = "cpu"
+    facts: dict[str, str] = field(default_factory=dict)
+
+    def summary(self) -> dict[str, object]:
+        return {**self.facts, "polarity": self.polarity, "device": self.device}
+
+
+def segment(
+    sky: SkyMap,
+    *,
+    model: PathLike = "default",
+    polarity: Polarity = "emission",
+    threshold: float = 0.5,
+    device: str = "auto",
+    tile_size: int = 1024,
+) -> Segmentation:
+    """Find the filaments of a map of any size, unit and zero level.
+
+    Parameters
+    ----------
+    model : str or path
+        ``"default"``, ``"hessian"`` or a model folder.
+    polarity : str
+        ``"absorption"`` finds dark lanes.
+    threshold : float
+        The mask holds pixels of at least this probability, less its small pieces.
+    device : str
+        ``"auto"`` is CUDA where there is one. Naming an absent device is an error.
+    tile_size : int
+        Sets the memory used, not the result.
+    """
+    if polarity not in SIGNS:
+        raise InputError(f"polarity={polarity!r} must be 'emission' or 'absorption'.")
+    if not 0 < threshold < 1:
+        raise InputError(f"threshold={threshold} must lie between 0 and 1.")
+    sky.require_values()
+    detector = load_detector(model, device)
+    probability = score(sky, detector, SIGNS[polarity], tile_size)
+    step = model_pixel(sky)
+    mask, flagged = _threshold(probability, threshold, detector.min_area, step)
+    facts = {"model": detector.name, "flagged": f"{flagged:.1%} of the map, at {threshold:g}"}
+    if sky.pixels_per_beam is None:
+        facts["sampling"] = "the beam is unknown in pixels, so the map was used as it is"
+    elif (step != 1).any():
+        facts["sampling"] = f"resampled by {1 / step.mean():.2f} for the model"
+    return Segmentation(probability, mask, polarity, detector.device, facts)
+
+
+def score(sky: SkyMap, detector: Detector, sign: int = 1, tile_size: int = 1024) -> SkyMap:
+    """Return the detector's probability map for ``sign`` times ``sky``."""
+    grid = to_model_grid(sky)
+    stored = sky.data.dtype if sky.data.dtype.kind == "f" else np.float64
+    rounding = max(float(np.finfo(stored).eps), 1e-13)
+    size, halo = (n + -n % detector.alignment for n in (tile_size, detector.reach))
+    pieces = grid.tiles(size, halo)
+    work = partial(_score_tile, grid, detector, sign, rounding)
+    with detector.shared_by(min(worker_count(), len(pieces))):
+        data = grid.assemble(work, pieces, np.float32, label="segmenting")
+    if grid is not sky:
+        data = from_model_grid(grid.derived(data, "probability"), sky)
+    return sky.derived(data, f"filament probability ({detector.name})")
+
+
+def _score_tile(
+    sky: SkyMap, detector: Detector, sign: int, rounding: float, tile: Tile
+) -> np.ndarray:
+    block = sky.block(tile.outer)
+    valid = np.isfinite(block[tile.inner])
+    if not valid.any():
+        return np.full(valid.shape, np.nan, np.float32)
+    values = blank_spikes(block)
+    values *= sign
+    scores = detector(values, rounding)[tile.inner]
+    scores[np.isnan(values[tile.inner])] = 0
+    return np.where(valid, scores, np.nan)
+
+
+def _threshold(
+    probability: SkyMap, threshold: float, min_area: int, step: np.ndarray
+) -> tuple[SkyMap, float]:
+    """Return the mask without its small pieces, and the share of the map that it flags."""
+    area = min_area * max(step.prod(), 1)
+    # A piece that crosses the whole halo is large enough whatever lies beyond.
+    pieces = probability.tiles(halo=math.ceil(min_area * max(step.max(), 1)))
+    work = partial(_mask_tile, probability, threshold, area)
+    data, counts = probability.assemble_with(work, pieces, np.uint8, label="masking")
+    flagged, valid = np.sum(counts, axis=0)
+    return probability.derived(data, "filament mask"), flagged / valid
+
+
+def _mask_tile(
+    probability: SkyMap, threshold: float, area: float, tile: Tile
+) -> tuple[np.ndarray, tuple[int, int]]:
+    block = probability.block(tile.outer)
+    mask = block >= threshold
+    numbers = ndimage.label(mask, np.ones((3, 3)))[0][mask]
+    mask[mask] = np.bincount(numbers)[numbers] >= area
+    core = mask[tile.inner]
+    return core, (np.count_nonzero(core), np.count_nonzero(np.isfinite(block[tile.inner])))

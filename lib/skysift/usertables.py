@@ -1,0 +1,68 @@
+"""Tables that users type or export, such as lists of distances."""
+
+import os
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+from astropy.coordinates import Angle
+from astropy.table import Table
+
+from .errors import InputError
+
+
+class UserTable:
+    """A table or its path. Columns are found whatever their case; empty cells are NaN."""
+
+    def __init__(self, source: Any, title: str) -> None:
+        self.title = title
+        try:
+            self.table = _read(source) if isinstance(source, str | os.PathLike) else Table(source)
+        except (OSError, TypeError, ValueError) as error:
+            reason = str(error).strip().splitlines()[0]
+            raise InputError(f"Cannot read the {title} {source}: {reason}") from None
+        self._names = {name.strip("\ufeff \t").lower(): name for name in self.table.colnames}
+
+    def has(self, *names: str) -> bool:
+        """Return whether all these columns are there."""
+        return set(names) <= self._names.keys()
+
+    def lacks(self, needed: str) -> InputError:
+        """Return the error that says what the table needs and what it has."""
+        found = ", ".join(map(repr, self.table.colnames))
+        return InputError(f"The {self.title} needs {needed}; it has {found}.")
+
+    def numbers(self, name: str, unit: u.UnitBase) -> u.Quantity:
+        """Return a column in ``unit``, which is also what a column without a unit is taken in."""
+        column = self.table[self._names[name]]
+        try:
+            return (self._text(name).astype(float) * (column.unit or unit)).to(unit)
+        except ValueError as error:
+            raise InputError(f"The {self.title}'s column {column.name}: {error}.") from None
+
+    def angles(self, name: str, sexagesimal_unit: u.UnitBase = u.deg) -> u.Quantity:
+        """Return a column of degrees, or of sexagesimal text in ``sexagesimal_unit``."""
+        column = self.table[self._names[name]]
+        if column.dtype.kind not in "US":
+            return self.numbers(name, u.deg)
+
+        def parse(text: str) -> float:
+            try:
+                return float(text)
+            except ValueError:
+                return Angle(text, sexagesimal_unit).deg
+
+        try:
+            return [parse(text) for text in self._text(name).tolist()] * u.deg
+        except ValueError as error:
+            raise InputError(f"The {self.title}'s column {column.name}: {error}.") from None
+
+    def _text(self, name: str) -> np.ndarray:
+        column = self.table[self._names[name]]
+        return np.where(np.ma.getmaskarray(column), "nan", np.asarray(column).astype(str))
+
+
+def _read(path: str | os.PathLike[str]) -> Table:
+    if os.fspath(path).lower().endswith((".fits", ".fit", ".fits.gz", ".xml", ".vot", ".ecsv")):
+        return Table.read(path)
+    return Table.read(path, format="ascii", encoding="utf-8-sig")
