@@ -1,7 +1,8 @@
 """One call from a cube to labelled, measured sources."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from astropy.table import QTable
@@ -31,8 +32,8 @@ class Found(Summarised):
         not noise scaling. It is only the searched region unless ``parameter.offset`` is set.
     reliability : Reliability or None
         Every candidate's reliability, and the diagnostic plots.
-    diagnostics : dict of Cube
-        ``"noise"``, ``"filtered"`` and ``"mask-raw"``, where the settings ask for them.
+    diagnostics : dict
+        For `write_sofia_products`: a writer of each diagnostic file that the settings ask for.
     notes : tuple of str
         What a reader of the catalogue should know about the search.
     timings : dict
@@ -45,7 +46,7 @@ class Found(Summarised):
     method: str
     settings: Mapping[str, Any]
     reliability: "Reliability | None" = None
-    diagnostics: dict[str, Cube] = field(default_factory=dict)
+    diagnostics: dict[str, Callable[[Path], Any]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     timings: dict[str, float] = field(default_factory=dict)
 

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from skysift.arrays import Box, box_shape, new_array
 from skysift.cubes import Cube
 from skysift.errors import InputError
+from skysift.progress import progress_bar
 from skysift.tiling import run_pieces, tiles, worker_count
 
 from .estimators import estimate_rows
@@ -249,7 +249,7 @@ def _smooth_and_clip(cube: Cube, data: Held, mask: BitMask, settings: SofiaSetti
         room = data.budget.limit // 4
         store = new_array(data.shape, np.float32, memory=room)
     label = progress_label("Smooth and clip", data.shape)
-    for smoothing in tqdm(kernels, label, disable=not label):
+    for smoothing in progress_bar(iterable=kernels, desc=label, disable=not label):
         if smoothing == Kernel():
             _Pass(data.values, mask, smoothing, -1.0).clip(threshold * noise)
             continue

@@ -9,8 +9,6 @@ from skysift.cubes import Cube
 from skysift.hi.labels import SparseLabels
 from skysift.images import Summarised
 
-SPATIAL_EDGE, SPECTRAL_EDGE, BLANK, NEIGHBOUR = 1, 2, 4, 8
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Detections(Summarised):

@@ -11,9 +11,10 @@ from skysift.arrays import Box
 from skysift.cubes import Cube
 from skysift.hi.boxes import grow
 from skysift.hi.labels import SparseLabels, find_runs
+from skysift.hi.pixel_measures import BLANKS, NEIGHBOUR
 from skysift.tiling import Tile
 
-from .detections import BLANK, NEIGHBOUR, Detections
+from .detections import Detections
 from .memory import as_floats, budget_of
 from .parfile import SettingsLike, as_settings
 
@@ -74,7 +75,7 @@ class _Growth:
             if not (own := owners == index + 1).any():
                 continue
             values = self.data[part]
-            obstacles = np.where(owners > 0, NEIGHBOUR, np.where(np.isnan(values), BLANK, 0))
+            obstacles = np.where(owners > 0, NEIGHBOUR, np.where(np.isnan(values), BLANKS, 0))
             reached = steps(own, obstacles == 0, max(margins))
             at = np.nonzero(reached)
             place = tuple(along + side.start for along, side in zip(at, part, strict=True))

@@ -216,9 +216,9 @@ def estimate_windows(
     """Fill ``results`` with a statistic of each window of a block.
 
     ``windows`` is (n, 3, 2), the start and stop on each axis. ``buffer`` and ``spare`` hold the
-    largest window and a vector more. With a negative ``skip`` they are the windows of a grid, where blanks do not
-    count as positions. Otherwise they are whole rows, whose first ``skip`` values lie at SoFiA's
-    position 0.
+    largest window and a vector more. With a negative ``skip`` they are the windows of a grid, where
+    blanks do not count as positions. Otherwise they are whole rows, whose first ``skip`` values lie
+    at SoFiA's position 0.
     """
     _, ny, nx = block.shape
     flat = block.reshape(-1)

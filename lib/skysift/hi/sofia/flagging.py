@@ -1,7 +1,6 @@
 """Blanking what the user lists, and channels or pixels whose noise stands out."""
 
-from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from .inputs import boxes_of, listed_pixels
 from .memory import Derived
 from .noise import by_channel, by_spectrum
 from .parfile import SettingsLike, as_settings
+from .settings import SofiaSettings
 
 
 def _blanked(cube: Cube, flags: np.ndarray) -> Cube:
@@ -34,7 +34,7 @@ def _discs(pixels: np.ndarray, radius: int, shape: tuple[int, ...]) -> np.ndarra
 
 
 def flag(cube: Cube, settings: SettingsLike) -> Cube:
-    """Blank infinities, ``flag.region`` and the discs of ``flag.catalog``; obey ``input.invert``."""
+    """Blank infinities, ``flag.region`` and discs at ``flag.catalog``; obey ``input.invert``."""
     settings = as_settings(settings)
     regions, invert = boxes_of(settings["flag.region"], cube.shape), settings["input.invert"]
 
@@ -56,26 +56,39 @@ def flag(cube: Cube, settings: SettingsLike) -> Cube:
     return cube
 
 
-def _outliers(noise: np.ndarray, threshold: float) -> Any:
+def _outliers(noise: np.ndarray, threshold: float) -> np.ndarray:
     if np.isnan(noise).all():
         return np.zeros(noise.shape, bool)
     offsets = abs(noise - np.nanmedian(noise))
     return offsets > threshold * MAD_TO_SIGMA * np.nanmedian(offsets)
 
 
-def auto_flag(cube: Cube, settings: SettingsLike = None) -> Cube:
-    """Blank the channels, the pixels or both (``flag.auto``) whose noise is unlike the others'.
+class Flags(NamedTuple):
+    """Which channels (channels, 1, 1) and which pixels (1, y, x) are to be blanked."""
 
-    The result's ``facts`` say how many were blanked.
-    """
-    settings = as_settings(settings, "flag.auto")
+    channels: np.ndarray
+    pixels: np.ndarray
+
+    def apply(self, cube: Cube) -> Cube:
+        return _blanked(_blanked(cube, self.channels), self.pixels)
+
+    def lines(self) -> list[str]:
+        pixels = [f"P {x} {y}" for _, y, x in np.argwhere(self.pixels)]
+        return [*(f"C {z}" for z in np.flatnonzero(self.channels)), *pixels]
+
+
+def automatic_flags(cube: Cube, settings: SofiaSettings) -> Flags:
+    """Return what `auto_flag` blanks."""
     mode, threshold = settings["flag.auto"], settings["flag.threshold"]
-    counts = {}
+    channels = pixels = np.zeros((1, 1, 1), bool)
     if mode in ("true", "channels"):
-        flags = _outliers(by_channel(cube.data, UPPER_MAD, 0), threshold)
-        cube, counts["flagged channels"] = _blanked(cube, flags), f"{flags.sum():,}"
+        channels = _outliers(by_channel(cube.data, UPPER_MAD, 0), threshold)
     if mode in ("true", "pixels"):
         noise = by_spectrum(cube.data, lambda spectra: estimate_rows(spectra, UPPER_MAD, 0))
-        flags = _outliers(noise, threshold)
-        cube, counts["flagged pixels"] = _blanked(cube, flags), f"{flags.sum():,}"
-    return replace(cube, facts=cube.facts | counts) if counts else cube
+        pixels = _outliers(noise, threshold)
+    return Flags(channels, pixels)
+
+
+def auto_flag(cube: Cube, settings: SettingsLike = None) -> Cube:
+    """Blank the channels, the pixels or both (``flag.auto``) whose noise is unlike the others'."""
+    return automatic_flags(cube, as_settings(settings, "flag.auto")).apply(cube)

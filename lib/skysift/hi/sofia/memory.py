@@ -156,13 +156,14 @@ class Held(LazyArray):
         The store itself, whose slices may be views.
     sample : numpy.ndarray
         See `noise_sample`.
-    noise : Cube or None
-        The noise by which it was divided.
+    noise, flags
+        The noise cube by which `precondition` divided it, and its automatic `Flags`, or None.
     """
 
-    def __init__(self, data: Any, noise: Any = None) -> None:
+    def __init__(self, data: Any, noise: Any = None, flags: Any = None) -> None:
         data = as_floats(data)
-        self.shape, self.dtype, self.budget, self.noise = data.shape, data.dtype, data.budget, noise
+        self.shape, self.dtype, self.budget = data.shape, data.dtype, data.budget
+        self.noise, self.flags = noise, flags
         self.values = new_array(self.shape, self.dtype, memory=self.budget.limit // 2)
         samples = []
         for box, block, sample in _read_slabs(data, progress_label("Preparing", self.shape)):

@@ -15,16 +15,18 @@ from skysift.hi.catalog import measure
 from skysift.hi.distances import read_distances
 from skysift.hi.finding import Found
 from skysift.hi.labels import SparseLabels
+from skysift.hi.pixel_measures import BLANKS
 from skysift.tiling import Tile, worker_count
 
 from .baselines import filter_ripples, subtract_continuum
 from .clipping import find_voxels
-from .detections import BLANK, SPATIAL_EDGE, SPECTRAL_EDGE, Detections
+from .detections import Detections
+from .diagnostics import diagnostic_writers
 from .dilation import dilate
-from .flagging import auto_flag, flag
+from .flagging import automatic_flags, flag
 from .inputs import companion, region_box, select_region
 from .linking import link, neighbourhood
-from .memory import Budget, Derived, Held, MemoryLimit, budget_of, divided
+from .memory import Budget, Derived, Held, MemoryLimit, divided, held
 from .noise import noise_map, normalize_pixels, scale_noise, weigh
 from .parfile import SettingsLike, as_settings
 from .reliability import Reliability, assess_reliability
@@ -51,31 +53,24 @@ def precondition(
     cube = weigh(_flagged(cube, settings, Budget.parse(memory_limit)), settings)
     cube = normalize_pixels(subtract_continuum(cube, settings), settings)
     noise = noise_map(cube, settings) if settings["scaleNoise.enable"] else None
-    cube = filter_ripples(auto_flag(scale_noise(cube, settings, noise=noise), settings), settings)
-    return cube.with_data(Held(cube.data, noise))
+    cube = scale_noise(cube, settings, noise=noise)
+    flags = automatic_flags(cube, settings)
+    cube = filter_ripples(flags.apply(cube), settings)
+    return cube.with_data(Held(cube.data, noise, flags))
 
 
 def _cube_to_measure(cube: Cube, working: Cube, settings: SofiaSettings) -> Cube:
-    """Return the region in its own units, with the working cube's flags and baselines."""
-    region = working
-    if any(settings[key] for key in _SCALINGS) or not _has_baselines(settings):
-        region = _flagged(cube, settings, budget_of(working.data))
-        region = subtract_continuum(region, settings)
-        if settings["flag.auto"] != "false":
-            flags = working.data
-            region = region.with_data(
-                Derived(
-                    region.data, lambda b, box: np.copyto(b, np.nan, where=np.isnan(flags[box]))
-                )
-            )
+    """Return the region in its own units, flagged and with its baselines subtracted."""
+    region, stored = working, working.data
+    has_baselines = settings["contsub.enable"] or settings["rippleFilter.enable"]
+    # Reading the input again, where that gives the same values, lets the working cube be freed.
+    if any(settings[key] for key in _SCALINGS) or not has_baselines:
+        region = subtract_continuum(_flagged(cube, settings, stored.budget), settings)
+        region = region if stored.flags is None else stored.flags.apply(region)
         region = filter_ripples(region, settings)
     if settings["input.gain"]:
         region = region.with_data(divided(region.data, companion("input.gain", region, settings)))
     return region
-
-
-def _has_baselines(settings: SofiaSettings) -> bool:
-    return bool(settings["contsub.enable"] or settings["rippleFilter.enable"])
 
 
 class _Padded(LazyArray):
@@ -119,16 +114,12 @@ def _near_blanks(data: Any, labels: SparseLabels, index: int, offsets: np.ndarra
 
 
 def _flags(working: Cube, detections: Detections, settings: SofiaSettings) -> np.ndarray:
-    labels, linked = detections.labels.data, detections.linked
-    at_edge = (labels.boxes[..., 0] == 0) | (labels.boxes[..., 1] == labels.shape)
-    offsets = neighbourhood(labels.shape, settings)
-    blanks = [_near_blanks(working.data, linked, k, offsets) for k in range(len(detections))]
-    return (
-        np.asarray(detections.table["flag"])
-        | at_edge[:, 1:].any(axis=1) * SPATIAL_EDGE
-        | at_edge[:, 0] * SPECTRAL_EDGE
-        | np.array(blanks, bool) * BLANK
-    )
+    """Return the flags that only the search can know."""
+    offsets = neighbourhood(working.shape, settings)
+    near = [
+        _near_blanks(working.data, detections.linked, k, offsets) for k in range(len(detections))
+    ]
+    return np.asarray(detections.table["flag"]) | np.array(near, bool) * BLANKS
 
 
 def measure_detections(
@@ -142,12 +133,8 @@ def measure_detections(
     cosmology: Any = None,
 ) -> Found:
     """Measure detections on the original ``cube``, not on the noise-scaled ``working`` one."""
-    settings = as_settings(settings)
+    settings, working = as_settings(settings), working.with_data(held(working.data))
     measured, labels = _cube_to_measure(cube, working, settings), detections.labels.data
-    if settings["parameter.offset"] and measured.shape != cube.shape:
-        box = region_box(cube.shape, settings)
-        measured = cube.with_data(_Padded(measured.data, box, cube.shape))
-        labels = labels.placed(cube.shape, [side.start for side in box])
     catalog = measure(
         measured,
         labels,
@@ -156,25 +143,27 @@ def measure_detections(
         physical=settings["parameter.physical"],
         prefix=settings["parameter.prefix"],
         reliability=np.asarray(detections.table["rel"]),
+        flags=_flags(working, detections, settings),
     )
-    catalog["flag"] = catalog["flag"] & ~(SPATIAL_EDGE | SPECTRAL_EDGE | BLANK) | _flags(
-        working, detections, settings
-    )
+    if settings["parameter.offset"] and measured.shape != cube.shape:
+        box = region_box(cube.shape, settings)
+        measured = cube.with_data(_Padded(measured.data, box, cube.shape))
+        labels = labels.placed(cube.shape, [side.start for side in box])
+        for axis, side in zip("zyx", box, strict=True):
+            for ending in ("", "_min", "_max", "_peak"):
+                catalog[axis + ending] += side.start
+    reliability = reliability if settings["reliability.enable"] else None
     notes = () if reliability is None else reliability.notes
     catalog.meta["notes"] = [*notes, *catalog.meta["notes"]]
-    diagnostics = {
-        "noise": ("output.writeNoise", getattr(working.data, "noise", None)),
-        "filtered": ("output.writeFiltered", working),
-        "mask-raw": ("output.writeRawMask", detections.mask),
-    }
+    writers = diagnostic_writers(working, detections.mask, reliability, settings)
     return Found(
         catalog,
         measured.label_cube(labels),
         measured,
         "sofia",
         settings,
-        reliability if settings["reliability.enable"] else None,
-        {name: c for name, (key, c) in diagnostics.items() if settings[key] and c is not None},
+        reliability,
+        writers,
         notes,
     )
 
