@@ -24,7 +24,10 @@ class _OwnKernel(AsyncKernelManager):
 
     async def start_kernel(self, **options: Any) -> None:
         # Without capture, progress bars reach the terminal and stay out of the report.
-        options["extra_arguments"] += ["--IPKernelApp.capture_fd_output=False", "--log-level=ERROR"]
+        options["extra_arguments"] += [
+            "--IPKernelApp.capture_fd_output=False",
+            "--log-level=CRITICAL",
+        ]
         await super().start_kernel(env=os.environ | {HEADLESS: "1"}, **options)
 
 

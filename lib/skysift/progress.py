@@ -13,7 +13,7 @@ def progress_bar(**options: Any) -> Any:
     if HEADLESS in os.environ:
         from tqdm import tqdm as text_bar
 
-        return text_bar(file=sys.__stderr__, leave=False, **options)
+        return text_bar(file=sys.__stderr__, leave=False, delay=1, **options)
     from tqdm.auto import tqdm
 
     return tqdm(**options)

@@ -6,6 +6,7 @@ from typing import Any
 
 from astropy.table import QTable
 
+from .cubes import read_cube
 from .errors import InputError
 from .files import PathLike
 from .fitsio import open_image
@@ -17,7 +18,6 @@ RECORD = "run.json"
 REPORTS = ("report.html", "report.ipynb")
 #: What a run on simulated data calls them.
 SIMULATED = "simulated.fits"
-_READ_OPTIONS = ("hdu", "beam", "unit", "blank", "rest_frequency")
 
 
 class Run(Summarised):
@@ -53,7 +53,7 @@ class Run(Summarised):
         path = self.folder / file
         if path.suffix == ".ecsv":
             return QTable.read(path)
-        return _read_image(path) if path.suffix == ".fits" else path
+        return _read_image(path, {}) if path.suffix == ".fits" else path
 
     def __getattr__(self, name: str) -> Any:
         if "products" not in vars(self):
@@ -71,8 +71,7 @@ class Run(Summarised):
         path = self.parameters.get("map_path") or self.parameters.get("cube_path")
         if path is None:
             return self[SIMULATED]
-        options = {key: self.parameters[key] for key in _READ_OPTIONS if key in self.parameters}
-        return _read_image(Path(path), **options)
+        return _read_image(Path(path), self.parameters)
 
     def _listing(self) -> str:
         tops = (name.partition("/") for name in self.products)
@@ -90,12 +89,11 @@ class Run(Summarised):
         }
 
 
-def _read_image(path: Path, **options: Any) -> Any:
-    if sum(size > 1 for size in open_image(path, options.get("hdu"))[0].shape) <= 2:
-        return read_map(path, **options)
-    from .cubes import read_cube
-
-    return read_cube(path, **options)
+def _read_image(path: Path, parameters: dict[str, Any]) -> Any:
+    """Read a map or a cube, passing on those ``parameters`` that its reader takes."""
+    axes = sum(size > 1 for size in open_image(path, parameters.get("hdu"))[0].shape)
+    reader: Any = read_map if axes <= 2 else read_cube
+    return reader(path, **{k: v for k, v in parameters.items() if k in reader.__kwdefaults__})
 
 
 def open_run(path: PathLike) -> Run:

@@ -76,15 +76,17 @@ def run_pieces(
     *,
     label: str | None = None,
     workers: int | None = None,
+    local: bool = False,
 ) -> Iterator[Result]:
     """Yield ``function(piece)`` for each piece, in order, with a progress bar if labelled.
 
     Each piece is a Dask task. It runs on the scheduler that Dask is set to use, or else in a
     thread of this process. Only a few more than ``workers`` results exist at any time.
+    ``local`` keeps them in this process, for pieces that share a large array.
     """
     pieces = list(pieces)
     workers = workers or worker_count()
-    get = dask.base.get_scheduler() or dask.local.get_sync
+    get = (None if local else dask.base.get_scheduler()) or dask.local.get_sync
 
     def compute(piece: Piece) -> Result:
         key = f"piece-{uuid.uuid4().hex}"

@@ -1,7 +1,7 @@
 from . import plots as plots
 from .cataloguing import Catalog as Catalog
 from .cataloguing import catalog as catalog
-from .cataloguing import check_physics as check_physics
+from .cataloguing import check_inputs as check_inputs
 from .cataloguing import measure as measure
 from .normalization import normalize as normalize
 from .profiles import radial_profile as radial_profile

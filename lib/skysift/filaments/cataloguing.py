@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from astropy import units as u
 from astropy.table import QTable
 
 from ..errors import InputError
@@ -15,7 +14,7 @@ from .masses import Distances, column_per_value, physical_columns
 from .networks import split_networks
 from .profiles import measure_strokes
 from .regions import label_regions
-from .sampling import model_pixel
+from .sampling import measuring_scale
 from .segmentation import SIGNS, Segmentation
 from .skeleton import find_skeleton
 
@@ -48,12 +47,12 @@ class Catalog(Summarised):
         return {"filaments": f"{len(self.table):,}", "flagged": flags, **notes}
 
 
-def check_physics(
-    sky: SkyMap, distance: Any, conversion_factor: Any
-) -> tuple[Distances | None, u.Quantity | None]:
-    """Raise if `catalog` could not use these; call it before a long segmentation."""
-    column = column_per_value(sky, conversion_factor)
-    return None if distance is None else Distances(distance, sky), column
+def check_inputs(sky: SkyMap, distance: Any = None, conversion_factor: Any = None) -> None:
+    """Raise now, not after a long segmentation, if `catalog` could not use these."""
+    sky.require_values()
+    column_per_value(sky, conversion_factor)
+    if distance is not None:
+        Distances(distance, sky)
 
 
 def catalog(
@@ -79,8 +78,9 @@ def catalog(
     """
     if seg.mask.shape != sky.shape:
         raise InputError(f"The segmentation has shape {seg.mask.shape} and the map {sky.shape}.")
-    distances, column = check_physics(sky, distance, conversion_factor)
-    sign, scale = SIGNS[seg.polarity], max(float(model_pixel(sky).mean()), 1.0)
+    column = column_per_value(sky, conversion_factor)
+    distances = None if distance is None else Distances(distance, sky)
+    sign, scale = SIGNS[seg.polarity], measuring_scale(sky)
     strokes = split_networks(find_skeleton(sky, seg.mask, sign, scale, tile_size), scale)
     profiles = measure_strokes(sky, strokes, sign, scale, tile_size)
     ids, sums = label_regions(sky, seg.mask, seg.probability, strokes, scale, tile_size)

@@ -26,7 +26,7 @@ DESCRIPTIONS = {
     "curvature": "Mean absolute change of direction along the spine",
     "contrast": "Crest over background, minus 1; blank unless the background is positive",
     "contrast_err": "Standard error of contrast",
-    "background": "Mean of the map outside the mask, within 6 model pixels",
+    "background": "Mean of the map 3 to 6 model pixels outside the mask",
     "excess": "Height of the crest above its fitted background",
     "excess_err": "Standard error of excess",
     "area": "Area in the mask, branches included",

@@ -72,8 +72,25 @@ def _error_of_mean(values: np.ndarray) -> float:
 
 
 @kernel
-def fit_spine(block: np.ndarray, spine: np.ndarray, scale: float, out: np.ndarray) -> None:
-    """Fill ``out`` with `RESULTS`, or leave it alone if the spine lies on no ridge.
+def _overshoot(cuts: np.ndarray, end: int, sigma: float, excess: float, fwhm: float) -> int:
+    """Return how many points at the first or last ``end`` lie beyond the centre of its rounded tip.
+
+    That centre is at most half the ``fwhm`` (in points) inside the half maximum.
+    """
+    count, outside = 0, 0
+    while count < cuts.shape[1] // 4 and count - outside < fwhm / 2:
+        k = end - count if end else count
+        share = _project(_profile(cuts, k, k + 1, False), sigma)[0] / excess
+        if not share < 0.85:
+            break
+        count += 1
+        outside += share < 0.5 and outside == count - 1
+    return count
+
+
+@kernel
+def fit_spine(block: np.ndarray, spine: np.ndarray, scale: float, out: np.ndarray) -> np.ndarray:
+    """Fill ``out`` with `RESULTS` as far as they exist, and return the spine without overshoot.
 
     Width and excess are fitted to the median cut, which ignores clumps. The area is that of the
     mean cut, which includes them. Errors come from the scatter between stretches of the spine.
@@ -93,11 +110,16 @@ def fit_spine(block: np.ndarray, spine: np.ndarray, scale: float, out: np.ndarra
         reach = min(wanted, 1.6 * reach, MAX_REACH * scale)
     out[6] = level
     if not done:
-        return
-    count = min(max(len(spine) // SECTION, 1), 8)
+        return spine
+    excess, points = _project(profile, sigma)[0], FWHM_PER_SIGMA * sigma * step / scale
+    begin = _overshoot(cuts, 0, sigma, excess, points)
+    size = len(spine) - begin - _overshoot(cuts, len(spine) - 1, sigma, excess, points)
+    profile = _profile(cuts, begin, begin + size, True)
+    sigma = _best_sigma(profile)
+    count = min(max(size // SECTION, 1), 8)
     sigmas, excesses, means = np.empty(count), np.empty(count), np.empty(count)
     for k in range(count):
-        first, last = len(spine) * k // count, len(spine) * (k + 1) // count
+        first, last = begin + size * k // count, begin + size * (k + 1) // count
         mean = _profile(cuts, first, last, False)
         sigmas[k], means[k] = _best_sigma(mean), _project(mean, sigma)[0]
         excesses[k] = _project(_profile(cuts, first, last, True), sigma)[0]
@@ -109,4 +131,6 @@ def fit_spine(block: np.ndarray, spine: np.ndarray, scale: float, out: np.ndarra
     out[2], out[3] = excess * seen / true, _error_of_mean(excesses) * seen / true
     area = np.sqrt(2 * np.pi) * seen
     out[4], out[5] = area * np.nanmean(means), area * _error_of_mean(means)
-    out[6] = level + excess * (seen / true - 1)
+    if excess > 0:
+        out[6] = level + profile[SAMPLES] + excess * (seen / true - 1)
+    return spine[begin : begin + size]

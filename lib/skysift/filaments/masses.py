@@ -16,7 +16,7 @@ from ..maps import SkyMap, read_map
 from ..units import parse_unit
 from ..usertables import UserTable
 
-#: Mass per hydrogen molecule, with helium and metals (Kauffmann et al. 2008).
+#: Mass per hydrogen molecule, with helium and metals.
 MASS_PER_H2 = 2.8 * (constants.m_p + constants.m_e)
 PER_CM2 = u.cm**-2
 

@@ -18,6 +18,8 @@ BRIDGE = 6  #: Junctions this close are one crossing.
 ARM = 12  #: An arm's direction and brightness are taken over this length.
 MAX_TURN = np.radians(55)
 TURN_PER_BRIGHTNESS = np.radians(25)  #: What a step by a factor of e counts for.
+KINK = np.radians(80)
+FAINT = 0.4  #: A tail below this share of a stroke's height is a stroke of its own.
 BRANCH = 25  #: A longer stroke is a filament of its own.
 
 
@@ -43,15 +45,19 @@ def split_networks(skeleton: Skeleton, scale: float) -> Strokes:
     chains = skeleton.chains()
     hubs, is_arm = _hubs(chains, BRIDGE * scale)
     partner = _pair_arms(skeleton, chains, hubs, ARM * scale)
-    pixels, starts, stroke_of, tips = _join(chains.pixels, chains.starts, partner, is_arm)
-    sizes = np.diff(starts)
-    parent = _parents(sizes, hubs[tips], hubs, stroke_of, BRANCH * scale)
+    pixels, starts = _join(chains.pixels, chains.starts, partner, is_arm)
     points = np.column_stack([skeleton.y[pixels], skeleton.x[pixels]])
     if skeleton.period:
-        turns = (
-            np.round(np.diff(points[:, 1], prepend=0) / skeleton.period).astype(np.int32).cumsum()
-        )
-        points[:, 1] -= skeleton.period * (turns - turns[starts[:-1] + sizes // 2].repeat(sizes))
+        _unwrap(points[:, 1], starts, skeleton.period)
+    cuts = _kinks(points, starts, round(ARM * scale))
+    tails = _faint_tails(skeleton.height[pixels], np.union1d(starts, cuts), SPUR * scale)
+    cuts = np.union1d(cuts, tails)
+    starts = np.union1d(starts, cuts)
+    hub_of = np.full(len(skeleton.y), -1, np.int32)
+    hub_of[chains.ends.ravel()[hubs >= 0]] = hubs[hubs >= 0]
+    crossings = hub_of[pixels]
+    crossings[cuts - 1] = crossings[cuts] = hubs.max(initial=0) + 1 + np.arange(len(cuts))
+    parent, sizes = _parents(starts, crossings, BRANCH * scale), np.diff(starts)
     main = parent == np.arange(len(parent))
     middle = pixels[starts[:-1] + sizes // 2]
     number = np.zeros(len(parent), np.int32)
@@ -59,6 +65,12 @@ def split_networks(skeleton: Skeleton, scale: float) -> Strokes:
     owner = np.full(len(skeleton.y), -1, np.int32)
     owner[pixels] = number[parent].repeat(sizes)
     return Strokes(points, starts, number[parent], main, skeleton, owner)
+
+
+def _unwrap(x: np.ndarray, starts: np.ndarray, period: int) -> None:
+    """Let columns run on across the seam, with the middle of each stroke staying on the map."""
+    turns = np.round(np.diff(x, prepend=0) / period).astype(np.int32).cumsum(dtype=np.int32)
+    x -= period * (turns - turns[(starts[:-1] + starts[1:]) // 2].repeat(np.diff(starts)))
 
 
 def _without_spurs(chains: Chains, limit: float) -> np.ndarray:
@@ -142,40 +154,80 @@ def _match(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
 @numba.njit(cache=True)
 def _join(
     pixels: np.ndarray, starts: np.ndarray, partner: np.ndarray, is_arm: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Return the strokes' pixels and starts, each chain's stroke, and each stroke's chain ends."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pixels and starts of the strokes that the paired arms form."""
     out, out_starts = np.empty_like(pixels), np.zeros_like(starts)
-    stroke_of, tips = np.full(len(is_arm), -1), np.empty((len(is_arm), 2), np.int64)
+    waiting = is_arm.copy()
     size = count = 0
     for rings in (False, True):
         for first in range(len(partner)):
-            if not is_arm[first // 2] or stroke_of[first // 2] >= 0:
+            if not waiting[first // 2] or (partner[first] >= 0 and not rings):
                 continue
-            if partner[first] >= 0 and not rings:
-                continue
-            end = tips[count, 0] = first
-            while end >= 0 and stroke_of[end // 2] < 0:
+            end = first
+            while end >= 0 and waiting[end // 2]:
                 low, high = starts[end // 2], starts[end // 2 + 1]
                 for k in range(high - low):
                     out[size] = pixels[high - 1 - k if end % 2 else low + k]
                     size += 1
-                stroke_of[end // 2], tips[count, 1] = count, end ^ 1
+                waiting[end // 2] = False
                 end = partner[end ^ 1]
             count += 1
             out_starts[count] = size
-    return out[:size], out_starts[: count + 1], stroke_of, tips[:count]
+    return out[:size], out_starts[: count + 1]
 
 
-def _parents(
-    sizes: np.ndarray, tip_hubs: np.ndarray, hubs: np.ndarray, stroke_of: np.ndarray, limit: float
-) -> np.ndarray:
-    """Return the stroke whose filament each stroke belongs to: a short one joins the longest
-    that it ends on, if that is a clear main line or the short one is a mere stub."""
+@numba.njit(cache=True)
+def _kinks(points: np.ndarray, starts: np.ndarray, arm: int) -> np.ndarray:
+    """Return where to cut strokes that turn by over `KINK`: two filaments that meet at their tips."""
+    is_cut = np.zeros(len(points), np.bool_)
+    for k in range(len(starts) - 1):
+        sharpest, where = KINK, -1
+        for at in range(starts[k] + arm, starts[k + 1] - arm):
+            ay, ax = points[at, 0] - points[at - arm, 0], points[at, 1] - points[at - arm, 1]
+            by, bx = points[at + arm, 0] - points[at, 0], points[at + arm, 1] - points[at, 1]
+            turn = abs(np.arctan2(1.0 * (ax * by - ay * bx), 1.0 * (ax * bx + ay * by)))
+            if where >= 0 and at > where + arm:
+                sharpest, where = KINK, -1
+            if turn > sharpest:
+                if where >= 0:
+                    is_cut[where] = False
+                sharpest, where, is_cut[at] = turn, at, True
+    return np.flatnonzero(is_cut)
+
+
+@numba.njit(cache=True)
+def _faint_tails(height: np.ndarray, starts: np.ndarray, shortest: float) -> np.ndarray:
+    """Return where to cut strokes whose ends run on at under `FAINT` times their median height."""
+    is_cut = np.zeros(len(height), np.bool_)
+    for k in range(len(starts) - 1):
+        first, last = starts[k], starts[k + 1]
+        usual = np.median(height[first:last])
+        best = run = 0.0
+        begin, low, high = first, first, last
+        for at in range(first, last):  # the stretch with the most height above the limit
+            run += min(height[at], usual) - FAINT * usual
+            if run < 0:
+                run, begin = 0.0, at + 1
+            elif run > best:
+                best, low, high = run, begin, at + 1
+        if high - low > 2 * shortest:
+            is_cut[low] = low - first > shortest
+            is_cut[min(high, last - 1)] = last - high > shortest
+    return np.flatnonzero(is_cut)
+
+
+def _parents(starts: np.ndarray, crossings: np.ndarray, limit: float) -> np.ndarray:
+    """Return the stroke whose filament each stroke belongs to.
+
+    A short stroke joins the longest that it ends on, if that is twice as long or it is a mere stub.
+    """
+    sizes = np.diff(starts)
     rank = np.argsort(np.argsort(sizes, kind="stable"))
-    longest = np.full(hubs.max(initial=0) + 2, -1)
-    ends = np.flatnonzero(hubs >= 0)
-    np.maximum.at(longest, hubs[ends], rank[stroke_of[ends // 2]])
-    host = np.argsort(rank)[np.maximum(longest[tip_hubs].max(axis=1), rank)]
+    longest = np.full(crossings.max(initial=0) + 2, -1)
+    at = np.flatnonzero(crossings >= 0)
+    np.maximum.at(longest, crossings[at], rank[np.searchsorted(starts, at, "right") - 1])
+    met = np.maximum(longest[crossings[starts[:-1]]], longest[crossings[starts[1:] - 1]])
+    host = np.argsort(rank)[np.maximum(met, rank)]
     is_branch = (sizes < limit) & ((sizes < sizes[host] / 2) | (sizes < limit / 2))
     parent = np.where(is_branch, host, np.arange(len(sizes)))
     while (parent != parent[parent]).any():

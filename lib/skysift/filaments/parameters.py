@@ -1,14 +1,13 @@
 """The parameters of the filament notebooks."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, model_validator
 
+from ..errors import InputError
 from ..parameters import InputPath, Parameters
-
-#: The models that come with skysift.
-MODELS = ("default", "hessian")
+from .models import check_device, resolve_model
 
 
 class SegmentationParameters(Parameters):
@@ -17,10 +16,10 @@ class SegmentationParameters(Parameters):
     notebook = "segmentation"
 
     map_path: InputPath | None
-    model: str | Path
+    model: Annotated[str | Path, AfterValidator(resolve_model)]
     polarity: Literal["emission", "absorption"]
     threshold: Annotated[float, Field(gt=0, lt=1)]
-    device: str
+    device: Annotated[str, AfterValidator(check_device)]
     hdu: str | None
     beam: str | None
     unit: str | None
@@ -30,7 +29,8 @@ class SegmentationParameters(Parameters):
     conversion_factor: str | None
     seed: NonNegativeInt
 
-    @field_validator("model")
-    @classmethod
-    def _known_model(cls, model: str | Path) -> str | Path:
-        return model
+    @model_validator(mode="after")
+    def _one_distance(self) -> Self:
+        if self.distance_kpc and self.distance_path:
+            raise InputError("Give distance_kpc or distance_path, not both.")
+        return self

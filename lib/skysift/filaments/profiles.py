@@ -14,7 +14,7 @@ from .crests import cut_across, even_steps, kernel, move_to_crest, smooth_line, 
 from .filters import blank_spikes
 from .gaussian_fits import MAX_REACH, RESULTS, fit_spine
 from .networks import Strokes
-from .sampling import model_pixel
+from .sampling import measuring_scale
 
 VERTEX_STEP = 4.0  #: Model pixels between the listed points of a spine.
 #: In pixels: the middle of the spine, and the direction of its long axis from +x towards +y.
@@ -90,7 +90,7 @@ def _measure(
         if main[k]:
             spine = smooth_line(move_to_crest(block, spine, scale), 2.0)
             spine = even_steps(spine, scale)[0]
-            fit_spine(block, spine, scale, values[k, _FIRST_FIT:])
+            spine = fit_spine(block, spine, scale, values[k, _FIRST_FIT:])
         line, values[k, 2] = even_steps(spine, VERTEX_STEP * scale)
         lines.append(line)
         counts[k], values[k, 3] = len(line), turning(line)
@@ -117,9 +117,11 @@ def radial_profile(sky: SkyMap, spines: QTable, filament: int, *, reach: float =
     rows = spines[(spines["id"] == filament) & (spines["branch"] == 0)]
     if not len(rows):
         raise InputError(f"There is no filament with id {filament}.")
-    scale = float(model_pixel(sky).mean())
-    x = np.asarray(rows["x"], float)
-    points = np.column_stack([rows["y"], np.unwrap(x, period=sky.period) if sky.period else x])
+    scale = measuring_scale(sky)
+    x = rows["x"].value
+    points = np.column_stack(
+        [rows["y"].value, np.unwrap(x, period=sky.period) if sky.period else x]
+    )
     block, corner = _around(sky, points, (reach + 4) * scale)
     count = round(2 * reach)
     cuts = cut_across(block, even_steps(points - corner, scale)[0], scale / 2, count)

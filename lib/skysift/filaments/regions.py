@@ -11,7 +11,9 @@ from .filters import blank_spikes
 from .networks import Strokes
 from .skeleton import HALO
 
-SURROUND = 6  #: Model pixels beyond the mask in which the background is taken.
+#: The background is taken within this many model pixels of the mask. The nearer half is left out,
+#: since it holds the filament's own wings.
+SURROUND = 6
 SUMS = ("pixels", "probability", "background", "background_pixels", "edge", "blank")
 
 
@@ -49,7 +51,10 @@ def _label_tile(
     labels[y, x] = local + 1
     _spread(labels, inside, np.inf)
     ids = np.concatenate([[0], present + 1], dtype=np.int32)[labels[tile.inner]]
-    _spread(labels, ~inside, surround)
+    _spread(labels, ~inside, surround / 2)
+    wings = (labels > 0) & ~inside
+    _spread(labels, ~inside, surround / 2)
+    labels[wings] = 0
     values = sky.block(tile.outer)
     sums = _sum(
         labels,

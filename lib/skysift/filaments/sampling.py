@@ -37,6 +37,11 @@ def model_pixel(sky: SkyMap) -> np.ndarray:
     return np.hypot(sampling, _SPLINE_FWHM) / PIXELS_PER_BEAM
 
 
+def measuring_scale(sky: SkyMap) -> float:
+    """Return the model pixel as one number for measurements, which never look below a pixel."""
+    return max(float(model_pixel(sky).mean()), 1.0)
+
+
 def _spline(offset: np.ndarray) -> np.ndarray:
     """The cubic B-spline: it keeps gradients straight, and has no negative lobes to ring."""
     return np.maximum(2 - np.abs(offset), 0) ** 3 - 4 * np.maximum(1 - np.abs(offset), 0) ** 3

@@ -12,7 +12,7 @@ from ..tiling import Tile, run_pieces
 
 #: In model pixels. A tile sees this much of its neighbours, enough for masks twice as wide.
 HALO = 48
-_RING = 5
+_SIDES = (4, 7)  # How far from the skeleton its sides are sampled.
 
 
 @dataclass(frozen=True)
@@ -68,15 +68,17 @@ def _thin(
     y, x = np.nonzero(skeletonize(mask.block(tile.outer) > 0)[tile.inner])
     block = sky.block(tile.outer)
     rows, columns = y + tile.inner[0].start, x + tile.inner[1].start
-    angles = np.arange(8)[:, None] * np.pi / 4
-    ring = block[
-        (rows + np.round(_RING * scale * np.sin(angles)).astype(int)).clip(0, block.shape[0] - 1),
-        (columns + np.round(_RING * scale * np.cos(angles)).astype(int)).clip(
-            0, block.shape[1] - 1
-        ),
-    ]
-    rise = sign * (block[rows, columns] - ring.astype(np.float64))
-    height = np.fmax.reduce((rise[:4] + rise[4:]) / 2, initial=0)
+    height = np.zeros(len(y))
+    for step in np.outer(_SIDES, np.exp(1j * np.pi / 4 * np.arange(4))).ravel() * scale:
+        dy, dx = round(step.imag), round(step.real)
+        left, right = (
+            block[
+                (rows + k * dy).clip(0, len(block) - 1),
+                (columns + k * dx).clip(0, block.shape[1] - 1),
+            ]
+            for k in (-1, 1)
+        )
+        height = np.fmax(height, sign * (block[rows, columns] - (left / 2 + right / 2)))
     y, x = ((at + part.start).astype(np.int32) for at, part in zip((y, x), tile.core, strict=True))
     return y, x, height
 
