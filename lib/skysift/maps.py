@@ -163,7 +163,7 @@ def _turn(wcs: WCS | None) -> float | None:
     return 360 / abs(matrix[0, 0]) if abs(matrix[1, 0]) < 1e-9 * abs(matrix[0, 0]) else None
 
 
-def _centre_reference(wcs: WCS, width: int) -> None:
+def centre_reference(wcs: WCS, width: int) -> None:
     """Give coordinates to columns that lie over half a turn from the reference pixel."""
     turn, crpix = _turn(wcs), wcs.wcs.crpix[0]
     if turn is None or max(abs(crpix - 1), abs(width - crpix)) <= turn / 2:
@@ -213,7 +213,7 @@ def read_map(
         wcs, facts["coordinates"] = read_wcs(header, [pixels.ndim - axis for axis in axes[::-1]])
     if wcs is not None:
         wcs = wcs.deepcopy()
-        _centre_reference(wcs, stored.shape[1])
+        centre_reference(wcs, stored.shape[1])
     unit, base, facts["unit"] = read_unit(header, unit)
     beam, facts["beam"] = read_beam(header, beam, pixels.beams)
     if blank == "auto":
