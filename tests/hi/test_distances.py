@@ -51,7 +51,7 @@ def test_nearby_sources_get_no_redshift_distance(measure_at, cz, milky_way):
     assert row["hi_mass"].value == pytest.approx(2.356e5 * 7.7**2 * row["flux_jykms"].value, 0.005)
 
 
-@pytest.mark.parametrize("style", ["id", "degrees", "sexagesimal", "excel"])
+@pytest.mark.parametrize("style", ["id", "degrees", "sexagesimal", "excel", "semicolons"])
 def test_a_users_table_wins_over_redshift(simulated, tmp_path, style):
     plain = hi.measure(simulated.cube, simulated.labels)
     ra, dec, name = plain["ra"][1].value, plain["dec"][1].value, plain["name"][1]
@@ -60,6 +60,7 @@ def test_a_users_table_wins_over_redshift(simulated, tmp_path, style):
         "id": "id distance\n2 12.5\n99 3\n",
         "degrees": f"# mine\nra,dec,distance\n{ra},{dec},12.5\n200,-30,4\n",
         "sexagesimal": f"RA Dec Distance\n{hours} +{degrees} 12.5\n",
+        "semicolons": f"ra;dec;distance;\n{ra};{dec};12.5;\n",
         "excel": f"\ufeffra,dec,distance,name\r\n{ra},{dec},12.5,UGC 1\r\n1,2,,b\r\n",
     }[style]
     (tmp_path / "d.csv").write_bytes(text.encode())

@@ -66,7 +66,7 @@ def find_boxes(labels: Any) -> dict[int, Box]:
     if hasattr(labels, "boxes"):  # The finders' own labels know them already.
         ids, limits = np.arange(1, len(labels.boxes) + 1), labels.boxes
     else:
-        parts = list(run_pieces(partial(_scan, labels), slabs(labels.shape, SLAB_VOXELS)))
+        parts = run_pieces(partial(_scan, labels), slabs(labels.shape, SLAB_VOXELS), local=True)
         ids, limits = _enclose(*map(np.concatenate, zip(*parts, strict=True)))
     return {
         label: (slice(*z), slice(*y), slice(*x))

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from ..cubes import Cube
+from ..geometry import lon_lat, pixel_axes
 from .boxes import Source, find_boxes, label_array
 from .distances import read_distances
 from .noise_correlation import measure_correlation
-from .physical import jansky_per_value, physical_columns, pixel_axes, usual_value
+from .physical import jansky_per_value, physical_columns, usual_value
 from .pixel_measures import MEASURES, measure_source
 
 CATALOG_VERSION = 1
@@ -117,7 +118,7 @@ def _sofia_columns(cube: Cube, pixel: QTable, physical: bool) -> QTable:
     value = summed = usual_value(cube)
     width = 1 * u.pix
     if physical:
-        janskys = jansky_per_value(cube, z, pixel_axes(cube, pixel["x"], pixel["y"]))
+        janskys = jansky_per_value(cube, z, pixel_axes(cube.celestial, pixel["x"], pixel["y"]))
         if cube.spectral is not None:
             width = cube.spectral.widths(z)
             summed = value if janskys is None else janskys * u.Jy * width
@@ -139,8 +140,7 @@ def _sofia_columns(cube: Cube, pixel: QTable, physical: bool) -> QTable:
             columns |= {"x_peak": x, "y_peak": y, "z_peak": z}
         world = []
         if cube.celestial is not None:
-            lon, lat = cube.celestial.pixel_to_world_values(x, y)
-            world += [lon % 360 * u.deg, lat * u.deg]
+            world += [angle * u.deg for angle in lon_lat(cube.celestial, x, y)]
         if cube.spectral is not None:
             world.append(cube.spectral.values(z))
         columns |= {name + suffix: at for name, at in zip(world_columns(cube), world, strict=True)}
@@ -200,7 +200,7 @@ def _frames(cube: Cube, sky: SkyCoord | None) -> dict[str, Any]:
 def _notes(cube: Cube, table: QTable) -> list[str]:
     """Say why columns are blank, and what would fill them."""
     notes = []
-    if jansky_per_value(cube, [0], pixel_axes(cube, 0, 0)) is None:
+    if jansky_per_value(cube, [0], pixel_axes(cube.celestial, 0, 0)) is None:
         if cube.unit is None:
             lacking = "The cube has no unit (pass unit= to read_cube)"
         elif cube.celestial is None:

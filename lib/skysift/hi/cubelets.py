@@ -14,11 +14,12 @@ from numpy.typing import DTypeLike
 from ..arrays import Box, LazyArray
 from ..cubes import Cube, Window
 from ..errors import InputError
+from ..geometry import pixel_axes
 from ..images import Image
 from ..maps import SkyMap
 from .boxes import channel_runs, grow, label_array
 from .moments import Moments, moment_maps
-from .physical import jansky_per_value, pixel_axes, usual_value
+from .physical import jansky_per_value, usual_value
 
 
 class _Converted(LazyArray):
@@ -146,7 +147,7 @@ class SourceProducts:
 
     @cached_property
     def _axes(self) -> np.ndarray:
-        return pixel_axes(self.cube, *self.centre)
+        return pixel_axes(self.cube.celestial, *self.centre)
 
     def _runs(self) -> Any:
         for box in channel_runs(tuple(slice(0, length) for length in self.cube.shape)):

@@ -8,7 +8,8 @@ from scipy import ndimage
 
 from ..arrays import Box
 from ..cubes import Cube
-from .physical import MASS_PER_LUMINOSITY, beam_in_pixels, pixel_axes
+from ..geometry import pixel_axes
+from .physical import MASS_PER_LUMINOSITY, beam_in_pixels
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def render_disc(disc: Disc, cube: Cube) -> tuple[Box, np.ndarray]:
         raise ValueError("Drawing a galaxy needs a cube with sky and spectral axes and a beam.")
     stretch = 1 + float(spectral.redshifts(disc.z))
     radius = disc.diameter_kpc / 2 / (disc.distance_mpc * 1e3 / stretch**2) * u.rad.to(u.arcsec)
-    to_pixels = np.linalg.inv(pixel_axes(cube, disc.x, disc.y)[0])
+    to_pixels = np.linalg.inv(pixel_axes(cube.celestial, disc.x, disc.y)[0])
     channel_kms = spectral.rest_widths(disc.z).value
 
     # Rings of clouds, close enough for several to fall in every voxel.

@@ -1,16 +1,16 @@
 """Standards of rest, and distances from a user's table or from redshift."""
 
-import os
 from typing import Any
 
 import astropy.units as u
 import numpy as np
-from astropy.coordinates import Angle, SkyCoord
-from astropy.table import QTable, Table
+from astropy.coordinates import SkyCoord
+from astropy.table import QTable
 
 from ..cubes import Cube
 from ..errors import InputError
 from ..spectral import LIGHT_SPEED
+from ..usertables import UserTable
 
 # Below this, a galaxy's own motion rivals the Hubble flow.
 HUBBLE_FLOW_LIMIT = 1000 * u.km / u.s
@@ -93,32 +93,21 @@ def read_distances(distances: Any) -> QTable | u.Quantity | None:
         if not (distances.isscalar and distances.unit.is_equivalent(u.Mpc) and distances.value > 0):
             raise InputError(f"distances={distances} must be one positive length, or a table.")
         return distances.to(u.Mpc)
-    try:
-        is_path = isinstance(distances, str | os.PathLike)
-        table = _read_table(os.fspath(distances)) if is_path else Table(distances)
-    except (OSError, TypeError, ValueError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise InputError(f"Cannot read distances={distances!r} as a table: {reason}") from error
-
-    names = {name.strip("\ufeff \t").lower(): name for name in table.colnames}
-    by_position = {"ra", "dec"} <= names.keys()
-    if "distance" not in names or not (by_position or "id" in names):
-        raise InputError(
-            "The distance table needs the column distance and either ra and dec, or id; "
-            f"it has {', '.join(map(repr, table.colnames))}."
-        )
-    table = table[~np.ma.getmaskarray(table[names["distance"]])]
-    result = QTable({"distance": _numbers(table[names["distance"]], u.Mpc)})
+    table = UserTable(distances, "distance table")
+    by_position = table.has("ra", "dec")
+    if not (table.has("distance") and (by_position or table.has("id"))):
+        raise table.lacks("the column distance and either ra and dec, or id")
+    result = QTable({"distance": table.numbers("distance", u.Mpc)})
     if by_position:
-        result["ra"] = _angles(table[names["ra"]], u.hourangle)
-        result["dec"] = _angles(table[names["dec"]], u.deg)
+        result["ra"], result["dec"] = table.angles("ra", u.hourangle), table.angles("dec")
     else:
-        result["id"] = _numbers(table[names["id"]], u.one).value
-    if "velocity" in names:
-        result["velocity"] = _numbers(table[names["velocity"]], u.km / u.s)
+        result["id"] = table.numbers("id", u.one).value
+    if table.has("velocity"):
+        result["velocity"] = table.numbers("velocity", u.km / u.s)
     result = result[~np.isnan(result["distance"])]
-    if (result["distance"] <= 0).any():
-        raise InputError(f"The distance table holds {result['distance'].min()}; must be positive.")
+    if (wrong := (result["distance"] <= 0) | np.isinf(result["distance"])).any():
+        found = result["distance"][wrong][0]
+        raise InputError(f"The distance table holds {found}; distances must be positive.")
     if not by_position:
         ids, counts = np.unique(result["id"], return_counts=True)
         if (counts > 1).any():
@@ -126,37 +115,6 @@ def read_distances(distances: Any) -> QTable | u.Quantity | None:
     if by_position and not (np.isfinite(result["ra"]) & (abs(result["dec"]) <= 90 * u.deg)).all():
         raise InputError("Each row of the distance table needs an ra, and a dec within 90 degrees.")
     return result
-
-
-def _read_table(path: str) -> Table:
-    if path.lower().endswith((".fits", ".fit", ".xml", ".vot", ".ecsv")):
-        return Table.read(path)
-    return Table.read(path, format="ascii", encoding="utf-8-sig")
-
-
-def _numbers(column: Any, unit: u.UnitBase) -> u.Quantity:
-    try:
-        masked = np.ma.array(column, subok=False)
-        values = np.where(masked.mask, "nan", masked.data.astype(str)).astype(float)
-        return (values * (column.unit or unit)).to(unit)
-    except ValueError as error:
-        raise InputError(f"The distance table's column {column.name}: {error}.") from error
-
-
-def _angles(column: Any, sexagesimal_unit: u.UnitBase) -> u.Quantity:
-    if column.dtype.kind not in "US":
-        return _numbers(column, u.deg)
-
-    def parse(text: str) -> float:
-        try:
-            return float(text)
-        except ValueError:
-            return Angle(text, sexagesimal_unit).deg
-
-    try:
-        return [parse(str(text)) for text in column] * u.deg
-    except ValueError as error:
-        raise InputError(f"The distance table's column {column.name}: {error}.") from error
 
 
 def match_distances(cube: Cube, catalog: QTable, given: QTable | u.Quantity | None) -> u.Quantity:

@@ -93,18 +93,18 @@ def moment_maps(cube: Cube, labels: Any, *, cut: float = 0.0, velocity: bool = T
 
     lit = sums[1] > 0
     mean, square = sums[2:, lit] / sums[1, lit]
-    mom1, mom2 = np.full((2, *lit.shape), np.nan)
+    # Single precision would round a frequency by more than a narrow channel's width.
+    mom1 = np.full(lit.shape, np.nan, np.float32 if coordinates.unit == KMS else np.float64)
+    mom2 = np.full(lit.shape, np.nan, np.float32)
     mom1[lit] = np.interp(mean + middle, every, coordinates.value)
     spread = np.sqrt(np.maximum(square - mean**2, 0))
     mom2[lit] = spread * np.interp(mean + middle, every, widths.value)
     one = usual_value(cube)
-    mom0 = (sums[0] * one.value).astype(np.float32)
-    # Single precision would round a frequency by more than a narrow channel's width.
-    mom1 = mom1.astype(np.float32) if coordinates.unit == KMS else mom1
+    mom0 = np.multiply(sums[0], one.value, dtype=np.float32)
     return Moments(
         cube.sky_map(mom0, "moment 0", None if cube.unit is None else one.unit * widths.unit),
         cube.sky_map(mom1, f"moment 1: {name}", coordinates.unit),
-        cube.sky_map(mom2.astype(np.float32), "moment 2: dispersion", widths.unit),
+        cube.sky_map(mom2, "moment 2: dispersion", widths.unit),
         cube.sky_map(counts, "labelled channels"),
         cube.sky_map(ids, "source labels; 0 is no source"),
     )

@@ -69,6 +69,10 @@ class SourceFindingParameters(Parameters):
             self.cube_path = Path(named).expanduser().absolute()
             if not self.cube_path.is_file():
                 raise InputError(f"input.data = {named} does not exist; give cube_path.")
+        options = self.read_options().items()
+        given = sorted(key for key, value in options if value not in (None, "auto"))
+        if self.cube_path is None and given:
+            raise InputError(f"{given[0]} describes a file; give cube_path too.")
         return self
 
     def settings(self) -> SofiaSettings:

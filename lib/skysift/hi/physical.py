@@ -9,6 +9,7 @@ from astropy.table import QTable
 from numpy.typing import ArrayLike
 
 from ..cubes import Cube
+from ..geometry import pixel_axes
 from ..spectral import LIGHT_SPEED
 from .distances import (
     HUBBLE_FLOW_LIMIT,
@@ -21,18 +22,6 @@ from .distances import (
 KMS = u.km / u.s
 # Meyer et al. 2017, PASA 34, e052: optically thin gas, flux in the observer's frame.
 MASS_PER_LUMINOSITY = 49.7 * u.solMass / (u.Mpc**2 * u.Jy * u.Hz)
-
-
-def pixel_axes(cube: Cube, x: ArrayLike, y: ArrayLike) -> np.ndarray:
-    """Return (n, 2, 2) matrices that turn pixel steps at (x, y) into arcsec east and north."""
-    x, y = np.atleast_1d(x), np.atleast_1d(y)
-    if cube.celestial is None or not x.size:
-        return np.full((len(x), 2, 2), np.nan)
-    lon, lat = np.radians(cube.celestial.pixel_to_world_values([x, x + 1, x], [y, y, y + 1]))
-    turn = lon[1:] - lon[0]
-    east = np.cos(lat[1:]) * np.sin(turn)
-    north = np.cos(lat[0]) * np.sin(lat[1:]) - np.sin(lat[0]) * np.cos(lat[1:]) * np.cos(turn)
-    return np.moveaxis(np.degrees([east, north]) * 3600, 2, 0)
 
 
 def usual_value(cube: Cube) -> u.Quantity:
@@ -79,7 +68,7 @@ def physical_columns(
     table = QTable()
     unknown = np.full(len(pixel), np.nan)
     z, spectral = np.asarray(pixel["z"]), cube.spectral
-    axes = pixel_axes(cube, pixel["x"], pixel["y"])
+    axes = pixel_axes(cube.celestial, pixel["x"], pixel["y"])
 
     icrs = None if sky is None else sky.icrs
     table["ra_icrs"] = (unknown if icrs is None else icrs.ra.deg) * u.deg
@@ -159,7 +148,7 @@ def beam_covariance(beam: Any) -> np.ndarray:
 
 def beam_in_pixels(cube: Cube, x: float, y: float) -> np.ndarray:
     """Return the covariance of the cube's beam along (x, y) at a pixel."""
-    to_pixels = np.linalg.inv(pixel_axes(cube, x, y)[0])
+    to_pixels = np.linalg.inv(pixel_axes(cube.celestial, x, y)[0])
     return to_pixels @ beam_covariance(cube.beam) @ to_pixels.T
 
 

@@ -4,15 +4,13 @@ import math
 from typing import Any
 
 import astropy.units as u
-import matplotlib.pyplot as plt
 import numpy as np
 from astropy.table import QTable, Row, Table
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 
 from ..cubes import Cube
-from ..maps import SkyMap
-from ..units import format_unit
+from ..drawing import draw_map, new_figure, unit_label
 from .boxes import label_array
 from .cubelets import SourceProducts, source_products
 from .moments import Moments, spectral_scale
@@ -23,31 +21,6 @@ from .physical import KMS, beam_in_pixels
 _QUICK_LOOK_VOXELS = 2**27
 _MOST_LABELS = 60
 _ACCENT = "tab:red"
-
-
-def _unit(unit: u.UnitBase | None) -> str:
-    if unit is None or unit == u.one:
-        return ""
-    return " (" + format_unit(unit).replace("km s-1", "km/s").replace(".", " ") + ")"
-
-
-def _show(figure: Figure, place: Any, sky: SkyMap, title: str, **style: Any) -> Any:
-    """Draw a map with sky axes and a colour bar."""
-    values = np.asarray(sky.data, dtype=float)
-    axes: Any = figure.add_subplot(place, projection=sky.wcs)
-    if (shown := values[np.isfinite(values)]).size:
-        style = dict(zip(("vmin", "vmax"), np.percentile(shown, [0.5, 99.8]), strict=True)) | style
-    image = axes.imshow(values, origin="lower", **style)
-    figure.colorbar(image, cax=axes.inset_axes((1.02, 0, 0.04, 1)))
-    axes.set_title(title + _unit(sky.unit), fontsize="medium")
-    if sky.wcs is None:
-        axes.set(xlabel="x (pixel)", ylabel="y (pixel)")
-        return axes
-    for coordinate, name in zip(axes.coords, sky.wcs.wcs.ctype, strict=False):
-        coordinate.set_axislabel(name[:4].rstrip("-").replace("DEC", "Dec"))
-        coordinate.set_ticks(number=4)
-        coordinate.set_ticklabel(size="small", exclude_overlapping=True)
-    return axes
 
 
 def _draw_beam(axes: Any, cube: Cube) -> None:
@@ -65,7 +38,7 @@ def _draw_beam(axes: Any, cube: Cube) -> None:
 def _spectral_axis(cube: Cube, channels: np.ndarray) -> tuple[np.ndarray, str]:
     values, _, name = spectral_scale(cube, channels.astype(float), velocity=True)
     values = values.to(u.MHz) if values.unit.is_equivalent(u.Hz) else values
-    return values.value, name + ("" if cube.spectral is None else _unit(values.unit))
+    return values.value, name + ("" if cube.spectral is None else unit_label(values.unit))
 
 
 def plot_cube(cube: Cube, title: str = "") -> Figure:
@@ -77,7 +50,7 @@ def plot_cube(cube: Cube, title: str = "") -> Figure:
     channels = np.arange(0, len(cube), step)
     is_mask = np.dtype(cube.data.dtype).kind == "b"
     image = np.full(cube.shape[1:], 0 if is_mask else np.nan, np.float32)
-    profile = []
+    profile: list[Any] = []
     for channel in channels:
         plane = np.asarray(cube.data[channel])
         if is_mask:
@@ -86,17 +59,23 @@ def plot_cube(cube: Cube, title: str = "") -> Figure:
             continue
         np.fmax(image, plane, out=image)
         sample = plane.ravel()[:: plane.size // 2**16 | 1]
-        profile.append(noise_level(sample[np.isfinite(sample)]) or np.nan)
+        sample = sample[np.isfinite(sample)]
+        profile.append([noise_level(part) or np.nan for part in (sample, sample[sample < 0])])
 
-    figure = plt.figure(figsize=(11, 4.2), layout="constrained")
+    figure = new_figure(11, 4.2)
     grid = figure.add_gridspec(1, 2)
     what = ("Marked channels", "Marked voxels (%)") if is_mask else ("Peak", "Noise")
     sky = cube.sky_map(image, what[0], None if is_mask else cube.unit)
-    _draw_beam(_show(figure, grid[0], sky, what[0], cmap="cividis"), cube)
+    limits = {"vmin": 0, "vmax": max(image.max(), 1)} if is_mask else {}
+    _draw_beam(draw_map(figure, grid[0], sky, what[0], cmap="cividis", **limits), cube)
     axes = figure.add_subplot(grid[1])
     along, label = _spectral_axis(cube, channels)
-    axes.plot(along, profile, drawstyle="steps-mid")
-    axes.set(xlabel=label, ylabel=what[1] + _unit(sky.unit), ylim=(0, axes.get_ylim()[1] * 1.1))
+    axes.plot(along, profile, drawstyle="steps-mid", lw=1)
+    if not is_mask:  # The two part where emission fills a channel.
+        axes.legend(["from all voxels", "from negative voxels"], frameon=False)
+    axes.set(
+        xlabel=label, ylabel=what[1] + unit_label(sky.unit), ylim=(0, axes.get_ylim()[1] * 1.1)
+    )
     sampled = f" (one channel in {step})" if step > 1 else ""
     figure.suptitle(title + sampled, parse_math=False)
     return figure
@@ -109,8 +88,8 @@ def _show_moments(figure: Figure, places: Any, moments: Moments) -> list[Any]:
     is_frequency = u.Hz.is_equivalent(moments.mom1.unit)
     colours = "coolwarm_r" if is_frequency else "coolwarm"
     return [
-        _show(figure, places[0], mom0, "Moment 0", cmap="viridis"),
-        _show(figure, places[1], moments.mom1, "Moment 1", cmap=colours),
+        draw_map(figure, places[0], mom0, "Moment 0", cmap="viridis"),
+        draw_map(figure, places[1], moments.mom1, "Moment 1", cmap=colours),
     ]
 
 
@@ -134,7 +113,7 @@ def main_columns(catalog: QTable, *, count: int = 20) -> Table:
 
 def plot_moments(moments: Moments, catalog: QTable) -> Figure:
     """Show moments 0 and 1 of the whole field, with the ids of the 60 strongest sources."""
-    figure = plt.figure(figsize=(11, 4.6), layout="constrained")
+    figure = new_figure(11, 4.6)
     first, _ = _show_moments(figure, figure.add_gridspec(1, 2), moments)
     for label, x, y in _strongest(catalog, _MOST_LABELS).iterrows("id", "x", "y"):
         box = {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.7}
@@ -161,7 +140,7 @@ def _headline(row: Row) -> str:
 
 def plot_source(source: SourceProducts) -> Figure:
     """Show one source's moments 0 and 1, its spectrum, and the cut along its kinematic axis."""
-    figure = plt.figure(figsize=(13, 3.2), layout="constrained")
+    figure = new_figure(13, 3.2)
     grid = figure.add_gridspec(1, 4)
     first, second = _show_moments(figure, grid, source.moments)
     _draw_beam(first, source.cube)
@@ -177,7 +156,7 @@ def plot_source(source: SourceProducts) -> Figure:
     axes.axhline(0, c="0.8", lw=0.8)
     for name, text, colour in (("f_aperture", "outline", "0.6"), ("f_sum", "mask", "tab:blue")):
         axes.plot(along, spectrum[name].value, c=colour, lw=1, drawstyle="steps-mid", label=text)
-    axes.set_title("Spectrum" + _unit(spectrum["f_sum"].unit), fontsize="medium")
+    axes.set_title("Spectrum" + unit_label(spectrum["f_sum"].unit), fontsize="medium")
     axes.set_xlabel(label)
     axes.legend(fontsize="x-small", frameon=False)
 
@@ -188,15 +167,13 @@ def plot_source(source: SourceProducts) -> Figure:
     axes.pcolormesh(pv.offsets.value, along, pv.data, cmap="Greys", shading="nearest", **limits)
     if pv.mask.any() and not pv.mask.all() and len(along) > 1:
         axes.contour(pv.offsets.value, along, pv.mask, [0.5], colors=_ACCENT, linewidths=0.7)
-    axes.set_title("Major axis" + _unit(pv.unit), fontsize="medium")
-    axes.set(xlabel="offset" + _unit(pv.offsets.unit), ylabel=label)
+    axes.set_title("Major axis" + unit_label(pv.unit), fontsize="medium")
+    axes.set(xlabel="offset" + unit_label(pv.offsets.unit), ylabel=label)
     figure.suptitle(_headline(source.row), x=0.01, ha="left", parse_math=False)
     return figure
 
 
-def plot_gallery(cube: Cube, labels: Any, catalog: QTable, *, count: int = 6) -> None:
-    """Display `plot_source` for the ``count`` sources of highest signal-to-noise ratio."""
+def plot_gallery(cube: Cube, labels: Any, catalog: QTable, *, count: int = 6) -> list[Figure]:
+    """Return `plot_source` for the ``count`` sources of highest signal-to-noise ratio."""
     labels = label_array(cube, labels)
-    for row in _strongest(catalog, count):
-        plot_source(source_products(cube, labels, row))
-        plt.show()
+    return [plot_source(source_products(cube, labels, row)) for row in _strongest(catalog, count)]

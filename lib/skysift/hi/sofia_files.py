@@ -43,7 +43,7 @@ def write_sofia_products(
     base: str | None = None,
     *,
     settings: SofiaSettings | None = None,
-    diagnostics: Mapping[str, Cube] | None = None,
+    diagnostics: Mapping[str, Callable[[Path], Any]] | None = None,
 ) -> list[Path]:
     """Write catalogues, masks, moments and cubelets as SoFiA names them, and return the paths.
 
@@ -60,7 +60,7 @@ def write_sofia_products(
         Its ``output`` section chooses the files. The default is all that SoFiA-image-pipeline
         reads.
     diagnostics : mapping, optional
-        A finder's further cubes by name, such as ``found.diagnostics``.
+        ``found.diagnostics``: the end of each further name, and a function that writes to a path.
     """
     settings = SofiaSettings(FOR_IMAGE_PIPELINE) if settings is None else settings
     base = _base_name(base or settings["output.filename"], cube)
@@ -70,9 +70,7 @@ def write_sofia_products(
     cube = _as_sofia_reads_it(cube)
     moments = cache(lambda: moment_maps(cube, labels, velocity=False))
 
-    writers: dict[str, Callable[[Path], Any]] = {
-        f"{name}.fits": extra.write for name, extra in (diagnostics or {}).items()
-    }
+    writers = dict(diagnostics or {})
     for switch, (ending, write) in _CATALOGS.items():
         if settings[f"output.write{switch}"]:
             writers[ending] = partial(write, table=table)
@@ -122,8 +120,8 @@ def _as_sofia_reads_it(cube: Cube) -> Cube:
 
 def _maps(moments: Moments) -> dict[str, Image]:
     mom0 = moments.mom0
-    if mom0.unit is not None:
-        mom0 = replace(mom0, cards=mom0.cards | {"BUNIT": sofia_tables.unit_label(mom0.unit)})
+    bunit = "" if mom0.unit is None else sofia_tables.unit_label(mom0.unit)
+    mom0 = replace(mom0, cards=mom0.cards | {"BUNIT": bunit})
     return dict(zip(_MOMENTS, (mom0, moments.mom1, moments.mom2, moments.channels), strict=True))
 
 
