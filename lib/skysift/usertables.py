@@ -1,6 +1,7 @@
 """Tables that users type or export, such as lists of distances."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -65,4 +66,11 @@ class UserTable:
 def _read(path: str | os.PathLike[str]) -> Table:
     if os.fspath(path).lower().endswith((".fits", ".fit", ".fits.gz", ".xml", ".vot", ".ecsv")):
         return Table.read(path)
-    return Table.read(path, format="ascii", encoding="utf-8-sig")
+    lines = Path(path).expanduser().read_text(encoding="utf-8-sig").splitlines()
+    heading = next((line for line in lines if line.strip() and not line.startswith("#")), "")
+    if not heading:
+        raise ValueError("it is empty.")
+    # Astropy's guessing knows no semicolons, and distrusts a spreadsheet's unnamed last column.
+    if heading[-1] in ",;":
+        lines = [line.removesuffix(heading[-1]) for line in lines]
+    return Table.read(lines, format="ascii", **({"delimiter": ";"} if ";" in heading else {}))
