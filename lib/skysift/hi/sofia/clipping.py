@@ -11,19 +11,19 @@ from skysift.arrays import Box, box_shape, new_array
 from skysift.cubes import Cube
 from skysift.errors import InputError
 from skysift.progress import progress_bar
-from skysift.tiling import run_pieces, tiles, worker_count
+from skysift.tiling import tiles, worker_count
 
 from .estimators import estimate_rows
 from .inputs import companion
 from .masks import BitMask
-from .memory import Budget, Derived, Held, held, progress_label, sample_stride
+from .memory import Budget, Derived, Held, held, in_threads, progress_label, sample_stride
 from .noise import estimator, sample_noise, scale_noise
 from .parfile import SettingsLike, as_settings
 from .settings import SofiaSettings
 from .simd import LANES, at_least, kernel, load, lowest_bit, magnitude, splat, words_for
-from .smoothing import Kernel, smooth_piece
+from .smoothing import LEAST_STEP, Kernel, smooth_piece
 
-_RING_BYTES = 6 * 2**20  # The smoothed channels that a worker keeps should stay in the cache.
+_RING_BYTES = 12 * 2**20  # The smoothed channels that a worker keeps should stay in the cache.
 _PIECE_VOXELS = 2**26
 _PILOT_FROM_VOXELS, _PILOT_PIECES = 2**22, 24
 _MARGIN = 1.15  # The factor by which the true noise may differ from the pilot's.
@@ -96,7 +96,7 @@ def _above(level: float) -> np.float32:
 class _Clipped(NamedTuple):
     """What one piece adds to the noise sample and to the mask."""
 
-    index: np.ndarray
+    sample_places: np.ndarray
     sample: np.ndarray
     word_places: np.ndarray
     words: np.ndarray
@@ -120,7 +120,7 @@ class _Pass:
     def pieces(self, voxels: int = _PIECE_VOXELS) -> list[Box]:
         """Cut the cube into bands of rows, and those into runs of channels."""
         (nz, ny, nx), budget = self.mask.shape, self.mask.budget
-        row_bytes = 4 * LANES * words_for(nx) * (2 * self.smoothing.reach_z + 3)
+        row_bytes = 4 * LANES * words_for(nx) * (2 * self.smoothing.reach_z + 3 * LEAST_STEP)
         rows = max(_RING_BYTES // row_bytes, 8 * self.smoothing.reach_xy)
         bands = -(-ny // max(min(rows, budget.worker_bytes // (2 * row_bytes)), 4))
         rows = -(-ny // bands)
@@ -165,14 +165,14 @@ class _Pass:
             _, slab = next(self.slabs((slice(z, z + 1), slice(y, min(y + 8, ny)))))
             return slab[..., :nx].ravel()
 
-        values = np.concatenate(list(run_pieces(strip, range(_PILOT_PIECES))))
+        values = np.concatenate(list(in_threads(strip, range(_PILOT_PIECES))))
         return float(estimate_rows(values[None], statistic, side)[0])
 
     def clip(self, level: float, done: dict[int, _Clipped] | None = None) -> None:
         """Mark the voxels above ``level``. ``done`` has results that settle it for some pieces."""
         boxes, done = self.pieces(), dict(done or {})
         rest = [k for k in range(len(boxes)) if k not in done]
-        results = run_pieces(partial(self.clip_piece, level, level), [boxes[k] for k in rest])
+        results = in_threads(partial(self.clip_piece, level, level), [boxes[k] for k in rest])
         # The mask changes only now, since every piece reads its neighbours' marks.
         for k, result in (done | dict(zip(rest, results, strict=True))).items():
             words = np.ascontiguousarray(self.mask.words[boxes[k][:2]])
@@ -190,10 +190,10 @@ class _Pass:
         """
         guess = threshold * self.guess_noise(statistic, side)
         low, high = (guess / _MARGIN, guess * _MARGIN) if guess > 0 else (math.inf, math.inf)
-        results = list(run_pieces(partial(self.clip_piece, low, high), self.pieces()))
+        results = list(in_threads(partial(self.clip_piece, low, high), self.pieces()))
         sample = np.empty(self.mask.size // sample_stride(self.mask.shape), np.float32)
         for result in results:
-            sample[result.index] = result.sample
+            sample[result.sample_places] = result.sample
         noise = sample_noise(sample, self.mask.shape, statistic, side)
         if noise > 0:
             held = low <= threshold * noise <= high
@@ -212,7 +212,7 @@ class _Pass:
             return block
 
         boxes = self.pieces(min(self.mask.budget.worker_bytes // 16, 2**23))
-        for box, block in zip(boxes, run_pieces(smooth, boxes), strict=True):
+        for box, block in zip(boxes, in_threads(smooth, boxes), strict=True):
             store[box] = block
         return store
 

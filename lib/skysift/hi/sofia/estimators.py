@@ -1,5 +1,7 @@
 """SoFiA's noise estimators, which all measure spread about zero, as compiled kernels."""
 
+from typing import Any
+
 import numpy as np
 
 from .simd import (
@@ -47,7 +49,7 @@ def _select(values: np.ndarray, low: int, high: int, rank: int) -> np.float32:
                 values[i] = values[split]
                 values[split] = value
                 split += np.uint64((value <= pivot) if ties else (value < pivot))
-            middle = np.int64(split)
+            middle: Any = np.int64(split)
             if middle > low:
                 break
         if rank >= middle:
@@ -185,7 +187,7 @@ def _estimate(
             value = np.float64(values[i])
             wanted = _key(values[i], side) >= floor
             total += (value * value if statistic == STD else value) if wanted else 0.0
-            count += wanted
+            count += int(wanted)
         return np.sqrt(total / count) if statistic == STD else total / count
     if statistic in (MAD, GAUSS):
         start = max(start, origin + 1)
@@ -193,7 +195,7 @@ def _estimate(
         return _gaussian_width(values, start, stop, side)
     count = _count(values, start, stop, side, floor)
     while statistic == MAD and side and count > size // 2:
-        count -= _key(values[start], side) >= floor
+        count -= int(_key(values[start], side) >= floor)
         start += 1
     if count == 0:
         return np.nan

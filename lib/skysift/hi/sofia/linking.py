@@ -10,11 +10,10 @@ from skysift.arrays import Box
 from skysift.cubes import Cube
 from skysift.errors import InputError
 from skysift.hi.labels import SparseLabels, expand_runs, find_runs
-from skysift.tiling import run_pieces
 
 from .detections import Detections
 from .masks import BitMask
-from .memory import Held, flat_start, held
+from .memory import Held, flat_start, held, in_threads
 from .noise import measure_noise
 from .parfile import SettingsLike, as_settings
 from .settings import SofiaSettings
@@ -84,7 +83,7 @@ def _marked_runs(
 
 def _groups(data: Held, mask: BitMask, settings: SofiaSettings) -> SparseLabels:
     nz, ny, nx = data.shape
-    parts = run_pieces(partial(_marked_runs, data, mask, settings), data.budget.slabs(data.shape))
+    parts = in_threads(partial(_marked_runs, data, mask, settings), data.budget.slabs(data.shape))
     starts, lengths = map(np.concatenate, zip(*parts, strict=True))
     offsets = neighbourhood(data.shape, settings)
     parents, rows = np.arange(len(starts)), np.searchsorted(starts, np.arange(nz * ny + 1) * nx)
@@ -119,7 +118,7 @@ def _describe(data: Held, labels: SparseLabels, noise: float) -> Table:
     counts, extents = labels.counts, np.diff(labels.boxes)[..., 0]
     totals = np.zeros((4, len(counts)))
     low, high = np.full(len(counts), np.inf), np.full(len(counts), -np.inf)
-    results = run_pieces(partial(_run_sums, data, labels), data.budget.slabs(data.shape))
+    results = in_threads(partial(_run_sums, data, labels), data.budget.slabs(data.shape))
     for index, sums, extremes in filter(None, results):
         # Adding run by run makes the sums independent of how the cube was cut.
         for total, part in zip(totals, sums, strict=True):

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from skysift.arrays import Box, LazyArray, new_array
-from skysift.tiling import run_pieces
 
-from .memory import Budget
+from .memory import Budget, in_threads
 from .simd import LANES, words_for
 
 
@@ -37,7 +36,7 @@ class BitMask(LazyArray):
             return np.pad(bits, [(0, 0), (0, 0), (0, -bits.shape[2] % 8)]).view("<i8")
 
         boxes = self.budget.slabs(self.shape)
-        for box, words in zip(boxes, run_pieces(pack, boxes), strict=True):
+        for box, words in zip(boxes, in_threads(pack, boxes), strict=True):
             self.words[box[:2]] |= words
 
     def positions(self, box: Box) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,9 @@ from skysift.tiling import run_pieces, tiles, worker_count
 MemoryLimit: TypeAlias = float | str | u.Quantity | None
 
 _SAMPLE_SIZE = 999_983
+
+# Pieces share the working cube and its mask, which a Dask cluster would copy for each of them.
+in_threads = partial(run_pieces, local=True)
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ class Derived(LazyArray):
             fresh = isinstance(self.source, LazyArray)
             block = self.source[box]
             if np.ma.isMaskedArray(block):
-                block = block.astype(np.float32).filled(np.nan)
+                block = np.ma.filled(block.astype(np.float32), np.nan)
             block = np.array(block, np.float32, order="C", copy=None if fresh else True)
             if not isinstance(self.source, Derived | Held) and np.isinf(block).any():
                 block[np.isinf(block)] = np.nan
@@ -129,7 +133,7 @@ def sample_stride(shape: tuple[int, ...]) -> int:
 def _read_slabs(data: Any, label: str | None) -> Iterator[tuple[Box, np.ndarray, np.ndarray]]:
     """Yield each slab's box, its values and those of them that belong to the noise sample."""
     boxes, stride = data.budget.slabs(data.shape), sample_stride(data.shape)
-    blocks = run_pieces(data.__getitem__, boxes, label=label)
+    blocks = in_threads(data.__getitem__, boxes, label=label)
     for box, block in zip(boxes, blocks, strict=True):
         first = (data.size - flat_start(box, data.shape)) % stride
         yield box, block, block.ravel()[first::stride].copy()

@@ -55,7 +55,12 @@ def read_sofia_settings(path: str | os.PathLike[str]) -> SofiaSettings:
         key, equals, value = (part.strip() for part in line.partition("="))
         if not equals:
             raise InputError(f"{path}, line {number}: expected 'key = value', found {line[:60]!r}.")
-        if key in FILE_KEYS and not Path(value).exists() and (path.parent / value).exists():
+        if (
+            key in FILE_KEYS
+            and value
+            and not os.access(value, os.F_OK)
+            and os.access(path.parent / value, os.F_OK)
+        ):
             value = str(path.parent / value)
         values.pop(key, None)
         values[key] = value
@@ -74,6 +79,10 @@ def as_settings(settings: SettingsLike, stage: str | None = None) -> SofiaSettin
         return settings
     if isinstance(settings, str | os.PathLike):
         return read_sofia_settings(settings)
+    if not isinstance(settings, Mapping | None):
+        raise InputError(
+            f"settings must be SofiaSettings, a dict or a path, not {type(settings).__name__}."
+        )
     return SofiaSettings({**({stage: True} if stage else {}), **(settings or {})})
 
 

@@ -66,7 +66,8 @@ def _cube_to_measure(cube: Cube, working: Cube, settings: SofiaSettings) -> Cube
     # Reading the input again, where that gives the same values, lets the working cube be freed.
     if any(settings[key] for key in _SCALINGS) or not has_baselines:
         region = subtract_continuum(_flagged(cube, settings, stored.budget), settings)
-        region = region if stored.flags is None else stored.flags.apply(region)
+        if settings["flag.auto"] != "false":  # A working cube made stage by stage has no record.
+            region = (stored.flags or precondition(cube, settings).data.flags).apply(region)
         region = filter_ripples(region, settings)
     if settings["input.gain"]:
         region = region.with_data(divided(region.data, companion("input.gain", region, settings)))

@@ -10,10 +10,10 @@ import numpy as np
 from astropy.table import Table
 
 from skysift.images import Summarised
-from skysift.tiling import run_pieces
 
 from .detections import Detections
 from .inputs import listed_pixels
+from .memory import in_threads
 from .parfile import SettingsLike, as_settings
 from .settings import SofiaSettings
 
@@ -59,7 +59,7 @@ def _density(places: np.ndarray, points: np.ndarray) -> np.ndarray:
         _kernel_sums(np.ascontiguousarray(part, "f4"), columns, np.empty(_BATCH, "f4"), out)
         return out
 
-    return np.concatenate(list(run_pieces(at, np.array_split(places, len(places) // 1024 + 1))))
+    return np.concatenate(list(in_threads(at, np.array_split(places, len(places) // 1024 + 1))))
 
 
 @dataclass(frozen=True)

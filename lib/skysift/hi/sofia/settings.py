@@ -268,6 +268,9 @@ class SofiaSettings(Mapping[str, Any]):
                 for key in ("linker.positivity", "linker.keepNegative")
                 if self[key]
             ]
+        old_radius = "flag.radiusSpatial" in (values or {}) and self["flag.radius"]
+        if old_radius and self["flag.auto"] in ("true", "pixels"):
+            problems.append("flag.radiusSpatial around the pixels of flag.auto is not supported")
         if problems:
             more = f"; and {len(problems) - 5} more" if len(problems) > 5 else ""
             raise InputError("; ".join(problems[:5]) + more + ".")

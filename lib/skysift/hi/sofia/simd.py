@@ -19,7 +19,9 @@ from numba.extending import intrinsic, models, register_model
 LANES = 64
 
 # Kernels release the GIL, so that the tiler's threads run them side by side.
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+kernel: Callable[[Callable[..., Any]], Any] = numba.njit(
+    cache=True, nogil=True, error_model="numpy"
+)
 
 _INT, _WORD = ir.IntType(32), ir.IntType(LANES)
 _FLOATS, _FLAGS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(1), LANES)

@@ -25,6 +25,8 @@ from .simd import (
 
 _STEP_VOXELS = 300_000
 _ROW_BATCH = 8
+#: The fewest channels that are read and averaged at once.
+LEAST_STEP = 4
 
 
 @cache
@@ -170,7 +172,7 @@ def smooth_piece(
     count, words = ys.stop - ys.start, words_for(nx)
     # One spare cache line keeps the rows of a 1024-pixel plane out of a single cache set.
     pitch = words * LANES + 16
-    step = min(max(_STEP_VOXELS // (count * pitch), 1), zs.stop - zs.start)
+    step = min(max(_STEP_VOXELS // (count * pitch), LEAST_STEP), zs.stop - zs.start)
     band = slice(max(ys.start - reach, 0), min(ys.stop + reach, ny))
 
     x_taps = aligned(2 * reach + 1, pitch)
