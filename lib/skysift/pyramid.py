@@ -1,0 +1,247 @@
+"""Coarser copies of a map, so that any view of it reads about as many pixels as it shows."""
+
+import contextlib
+import hashlib
+import math
+import os
+import threading
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from .arrays import Box, FileArray, LazyArray, ScratchFile, _Arranged
+from .blanks import MapValues
+from .files import atomic_path
+from .fitsio import FitsArray
+from .maps import SkyMap
+from .tiling import run_pieces
+
+Statistic = Literal["max", "mean", "min"]
+
+FORMAT_VERSION = 1
+#: Levels below this are reduced from the map as they are read, which saves 3/4 of the cache.
+FIRST_STORED = 2
+#: A map with fewer pixels is reduced as it is read, at every level.
+CACHE_FROM_PIXELS = 2**21
+CACHE_BYTES = 10 * 2**30
+_BAND_PIXELS = 2**21
+# Numba's fallback threading layer aborts if two threads run parallel loops at once.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def reduce_blocks(values: np.ndarray, level: int, statistic: Statistic) -> np.ndarray:
+    """Return one value for each square of ``2**level`` pixels, ignoring NaN.
+
+    Squares start at the first row and column, so the last ones may be incomplete.
+    """
+    if not level:
+        return values
+    if statistic != "mean":
+        return _fold(values, level, np.fmax if statistic == "max" else np.fmin)
+    dtype = _float_type(values)
+    blank = np.isnan(values)
+    if blank.any():
+        counts = _fold(~blank, level, np.add, dtype)
+        values = np.where(blank, 0, values)
+    else:
+        sides = (np.minimum(n - np.arange(0, n, 2**level), 2**level) for n in values.shape)
+        counts = np.outer(*(side.astype(dtype) for side in sides))
+    with np.errstate(invalid="ignore"):
+        return _fold(values, level, np.add, dtype) / counts
+
+
+def _fold(values: np.ndarray, level: int, join: np.ufunc, dtype: Any = None) -> np.ndarray:
+    # Rows go first: they are contiguous, so most of the work is done by SIMD loops.
+    for axis in (0, 1):
+        for _ in range(level):
+            lines = values.swapaxes(0, axis)
+            pairs = len(lines) // 2
+            shape = list(values.shape)
+            shape[axis] -= pairs
+            values = np.empty(shape, dtype or lines.dtype)
+            out = values.swapaxes(0, axis)
+            join(lines[: 2 * pairs : 2], lines[1::2], out=out[:pairs], dtype=values.dtype)
+            out[pairs:] = lines[2 * pairs :]
+    return values
+
+
+def _aggregate(values: np.ndarray, level: int, statistic: Statistic) -> np.ndarray:
+    """Do what `reduce_blocks` does with Datashader, which compiles for seconds before it starts."""
+    import datashader
+    import xarray
+
+    # Datashader takes a raster's resolution from its coordinates, so it needs two each way.
+    shape = [-(-size >> level) for size in values.shape]
+    height, width = (max(size, 2) for size in shape)
+    padded = np.full((height << level, width << level), np.nan, _float_type(values))
+    padded[: values.shape[0], : values.shape[1]] = values
+    centres = [(axis, np.arange(n) + 0.5) for axis, n in zip("yx", padded.shape, strict=True)]
+    with _ONE_AT_A_TIME:
+        coarse = datashader.Canvas(width, height).raster(
+            xarray.DataArray(padded, centres), agg=statistic
+        )
+    return coarse.to_numpy()[: shape[0], : shape[1]]
+
+
+def _float_type(data: Any) -> np.dtype:
+    return np.result_type(data.dtype, np.float32)
+
+
+class Difference(LazyArray):
+    """``first - second``, computed by the slice."""
+
+    def __init__(self, first: Any, second: Any) -> None:
+        self.first, self.second, self.shape = first, second, first.shape
+        self.dtype = np.result_type(first.dtype, second.dtype, np.float32)
+
+    def _read(self, box: Box) -> np.ndarray:
+        return np.subtract(self.first[box], self.second[box], dtype=self.dtype)
+
+
+class Pyramid:
+    """A map at every power of two. Level 0 is the map; a pixel of level n stands for 4**n.
+
+    Each statistic's levels are built when first needed. Those of a large file are kept in
+    `cache_folder`, never beside the file. With ``stored=False`` nothing is built, and each read
+    reduces the map's own pixels: that suits a cube's channel, which is seen once.
+    """
+
+    def __init__(self, sky: SkyMap, name: str = "map", *, stored: bool = True) -> None:
+        self.sky, self.name = sky, name
+        self.stored = stored and math.prod(sky.shape) >= CACHE_FROM_PIXELS
+        self.top = max(math.ceil(math.log2(max(sky.unique_shape))), FIRST_STORED)
+        self.dtype = _float_type(sky.data)
+        self._levels: dict[Statistic, dict[int, np.ndarray]] = {}
+        self._scratch: list[ScratchFile] = []
+
+    def shape(self, level: int) -> tuple[int, int]:
+        """Return the rows and columns of a level. Columns that repeat the sky are left out."""
+        height, width = self.sky.unique_shape
+        return -(-height >> level), -(-width >> level)
+
+    def read(self, level: int, box: Box, statistic: Statistic = "max") -> np.ndarray:
+        """Return a box, in the pixels of a level up to `top`, that lies within that level."""
+        if level < FIRST_STORED or not self.stored:
+            return self._reduce(level, box, statistic)
+        self.build(statistic)
+        return self._levels[statistic][level][box]
+
+    def _reduce(self, level: int, box: Box, statistic: Statistic) -> np.ndarray:
+        rows, columns = (
+            slice(side.start << level, min(side.stop << level, size))
+            for side, size in zip(box, self.sky.unique_shape, strict=True)
+        )
+        parts = [
+            reduce_blocks(self.sky.block((band, columns)), level, statistic)
+            for band in _bands(rows, columns, level)
+        ]
+        return (parts[0] if len(parts) == 1 else np.vstack(parts)).astype(self.dtype, copy=False)
+
+    def is_built(self, statistic: Statistic) -> bool:
+        return statistic in self._levels or not self.stored
+
+    def build(self, statistic: Statistic = "max") -> None:
+        """Open the cached levels, or make them with a progress bar."""
+        if self.is_built(statistic):
+            return
+        shapes = {level: self.shape(level) for level in range(FIRST_STORED, self.top + 1)}
+        ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+        size = int(ends[-1]) * self.dtype.itemsize
+        path = self._cached(statistic, size)
+        if path is None:
+            self._scratch.append(ScratchFile(size))
+            path = self._scratch[-1].path
+            self._write(path, statistic)
+        # A mapping outlives its file, so another session may evict or replace that at any time.
+        parts = np.split(np.asarray(np.memmap(path, self.dtype, "r")), ends[:-1])
+        self._levels[statistic] = {
+            level: part.reshape(shape)
+            for (level, shape), part in zip(shapes.items(), parts, strict=True)
+        }
+
+    def _cached(self, statistic: Statistic, size: int) -> Path | None:
+        """Return the cache's file, or None if this map's levels cannot be kept there."""
+        identity = _identify(self.sky.data)
+        if identity is None:
+            return None
+        stem = _digest(identity[0], self.sky.unique_shape, statistic)
+        try:
+            path = cache_folder() / f"{stem}-{_digest(identity[1])}.v{FORMAT_VERSION}.levels"
+            if path.is_file() and path.stat().st_size == size:
+                with contextlib.suppress(OSError):
+                    os.utime(path)
+                return path
+            _make_room(path.parent, stem, size)
+            with atomic_path(path) as partial:
+                self._write(partial, statistic)
+        except OSError:  # The cache is read-only or full.
+            return None
+        return path
+
+    def _write(self, path: Path, statistic: Statistic) -> None:
+        rows, columns = (slice(0, size) for size in self.sky.unique_shape)
+        boxes = [(band, columns) for band in _bands(rows, columns, FIRST_STORED + 1)]
+        with path.open("wb") as file:
+            for block in run_pieces(self.sky.block, boxes, label=f"Caching {self.name}"):
+                file.write(_aggregate(block, FIRST_STORED, statistic).tobytes())
+            start = 0
+            for level in range(FIRST_STORED, self.top):
+                file.flush()
+                finer = FileArray(path, self.shape(level), self.dtype, start)
+                start = file.tell()
+                for band in _bands(slice(0, finer.shape[0]), slice(0, finer.shape[1]), 1):
+                    file.write(_aggregate(finer[band], 1, statistic).tobytes())
+
+
+def _bands(rows: slice, columns: slice, level: int) -> list[slice]:
+    """Cut rows into bands that are small enough to read and hold whole pixels of ``level``."""
+    count = max(_BAND_PIXELS // (columns.stop - columns.start) >> level, 1) << level
+    return [slice(at, min(at + count, rows.stop)) for at in range(rows.start, rows.stop, count)]
+
+
+def cache_folder() -> Path:
+    """Return ``$SKYSIFT_CACHE``, or else ``skysift`` in the user's cache folder."""
+    if chosen := os.environ.get("SKYSIFT_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "skysift"
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+def _identify(data: Any) -> tuple[tuple, tuple] | None:
+    """Return which values these are and the state of their files; None if they have no file."""
+    if isinstance(data, FitsArray):
+        data[(slice(0, 1),) * data.ndim]  # Raises if the file has changed since it was opened.
+        status = data.path.stat()
+        # Copying tools can restore a file's modification time, but not its change time.
+        state = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return (str(data.path.resolve()), data.hdu), state
+    how: object
+    sources: list[Any]
+    if isinstance(data, MapValues):
+        how, sources = (data.stand_ins, data.base), [data.source]
+    elif isinstance(data, _Arranged):
+        how, sources = data.axes, [data.source]
+    elif isinstance(data, Difference):
+        how, sources = "minus", [data.first, data.second]
+    else:
+        return None
+    known = [found for source in sources if (found := _identify(source))]
+    if len(known) < len(sources):
+        return None
+    values, states = zip(*known, strict=True)
+    return (how, *values), states
+
+
+def _make_room(folder: Path, stem: str, size: int) -> None:
+    """Delete the levels of this map's earlier states, then the least recently used."""
+    for stale in folder.glob(f"{stem}-*.levels"):
+        stale.unlink(missing_ok=True)
+    others = [(path.stat(), path) for path in folder.glob("*.levels")]
+    for status, path in sorted(others, key=lambda item: -item[0].st_mtime_ns):
+        size += status.st_size
+        if size > CACHE_BYTES:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,260 @@
+"""People's decisions about sources, kept by position so that they outlast a catalogue."""
+
+import io
+import warnings
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+from astropy.coordinates import SkyCoord
+from astropy.table import QTable, Table
+from astropy.wcs.utils import proj_plane_pixel_scales
+from filelock import FileLock
+from scipy.spatial import KDTree
+
+from .cubes import Cube
+from .errors import InputError
+from .files import PathLike, atomic_path
+from .spectral import LIGHT_SPEED
+
+FORMAT_VERSION = 1
+DECISIONS = ("undecided", "accept", "reject", "unsure")
+#: The limits of Barkai et al. 2023 on the extent of a galaxy's mask.
+LARGEST_SIZE = 0.3 * u.Mpc
+WIDTH_RANGE = (7, 750) * u.km / u.s
+
+# Where an object is, in every form that its catalogue allows, and how far it may move.
+_PLACE = {
+    **{"ra": "deg", "dec": "deg", "radius": "arcsec", "velocity": "km/s", "frequency": "Hz"},
+    **{"half_width": "km/s", "x": "pix", "y": "pix", "z": "pix", "radius_pixels": "pix"},
+    "half_depth": "pix",
+}
+_COLUMNS = {"object": int, "kind": str, "decision": str, "note": str, "time": str, "id": int}
+_COLUMNS |= dict.fromkeys(_PLACE, float)
+
+
+def column_values(catalog: Table, name: str, unit: Any = None) -> np.ndarray:
+    """Return a column as floats in ``unit``: NaN if it is absent or has another kind of unit."""
+    unknown = np.full(len(catalog), np.nan)
+    if name not in catalog.colnames:
+        return unknown
+    column = catalog[name]
+    values = np.asarray(getattr(column, "unmasked", column), float)
+    values = np.where(getattr(column, "mask", False), np.nan, values)
+    if unit is None or getattr(column, "unit", None) is None:
+        return values
+    return values * column.unit.to(unit) if column.unit.is_equivalent(unit) else unknown
+
+
+def kind_of(catalog: Table) -> str:
+    """Return ``"galaxy"`` for a catalogue of `hi.measure`, ``"filament"`` for one of filaments."""
+    names = set(catalog.colnames)
+    if names >= {"id", "x", "y", "z", "x_min", "x_max", "z_min", "z_max", "ra_icrs"}:
+        return "galaxy"
+    if names >= {"id", "x", "y", "length"}:
+        return "filament"
+    raise InputError(
+        "The table is not a skysift catalogue: make it with filaments.measure or hi.measure."
+    )
+
+
+def sky_positions(catalog: Table) -> SkyCoord | None:
+    """Return where a catalogue's rows are, or None if their map or cube had no coordinates."""
+    galaxies = kind_of(catalog) == "galaxy"
+    names = ("ra_icrs", "dec_icrs") if galaxies else ("lon", "lat")
+    lon, lat = (column_values(catalog, name, u.deg) * u.deg for name in names)
+    if not np.isfinite(lon).any():
+        return None
+    return SkyCoord(lon, lat, frame="icrs" if galaxies else catalog.meta["frame"])
+
+
+def _places(catalog: Table) -> dict[str, np.ndarray]:
+    places = {name: np.full(len(catalog), np.nan) for name in _PLACE}
+    places |= {axis: column_values(catalog, axis) for axis in "xyz"}
+    if (sky := sky_positions(catalog)) is not None:
+        places |= {"ra": sky.icrs.ra.deg, "dec": sky.icrs.dec.deg}
+    if kind_of(catalog) == "filament":
+        for name, unit in (("radius", u.arcsec), ("radius_pixels", u.pix)):
+            places[name] = column_values(catalog, "length", unit) / 4
+        return places
+    x, y, z = (
+        column_values(catalog, f"{a}_max") - column_values(catalog, f"{a}_min") + 1 for a in "xyz"
+    )
+    return places | {
+        "radius": column_values(catalog, "size_arcsec", u.arcsec) / 2,
+        "velocity": column_values(catalog, "v_opt", "km/s"),
+        "frequency": column_values(catalog, "freq", u.Hz),
+        "half_width": column_values(catalog, "w20_kms", "km/s") / 2,
+        "radius_pixels": np.maximum(x, y) / 2,
+        "half_depth": z / 2,
+    }
+
+
+def _match(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> np.ndarray:
+    """Return the index in ``theirs`` of each of ``ours``, or -1. Closest pairs go first."""
+    found = np.full(len(ours["x"]), -1)
+    on_sky = bool(np.isfinite(ours["ra"]).any())
+    # The floors stand in for sizes that could not be measured.
+    size, floor = "radius" if on_sky else "radius_pixels", 1.0
+
+    def points(places: dict[str, np.ndarray]) -> np.ndarray:
+        if not on_sky:
+            return np.where(np.isnan(places["ra"]), [places["x"], places["y"]], np.nan).T
+        ra, dec = np.radians([places["ra"], places["dec"]])
+        direction = [np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)]
+        return np.transpose(direction) * u.rad.to(u.arcsec)
+
+    here, there = points(ours), points(theirs)
+    rows, entries = (np.flatnonzero(np.isfinite(p).all(axis=1)) for p in (here, there))
+    if not rows.size or not entries.size:
+        return found
+    near = KDTree(here[rows]).query_ball_point(
+        there[entries], np.fmax(theirs[size][entries], floor)
+    )
+    i = rows[np.concatenate(near).astype(int)]
+    j = np.repeat(entries, [len(group) for group in near])
+
+    def reach(name: str, least: float) -> np.ndarray:
+        return np.fmax(np.fmin(ours[name][i], theirs[name][j]), least)
+
+    speed = ours["velocity"][i] - theirs["velocity"][j]
+    shift = LIGHT_SPEED.value * np.log(ours["frequency"][i] / theirs["frequency"][j])
+    along = np.where(np.isnan(speed), shift, speed) / reach("half_width", 5.0)
+    channels = (ours["z"][i] - theirs["z"][j]) / reach("half_depth", 1.0)
+    along = np.nan_to_num(np.where(np.isnan(along), channels, along))
+    across = np.linalg.norm(here[i] - there[j], axis=1) / reach(size, floor)
+    close = (across <= 1) & (abs(along) <= 1)
+    order = np.argsort(np.hypot(across, along)[close], kind="stable")
+    taken: set[int] = set()
+    for row, entry in zip(i[close][order], j[close][order], strict=True):
+        if found[row] < 0 and entry not in taken:
+            found[row] = entry
+            taken.add(entry)
+    return found
+
+
+class Decisions:
+    """An ECSV file with a line for every decision made; an object's last line is the one in force.
+
+    A row of any catalogue takes the decision of the nearest object of its kind within a quarter
+    of a filament's length, or within a galaxy's radius and half its line width. The smaller of
+    the two sizes counts, and an object serves one row at most.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser().absolute()
+
+    def history(self) -> Table:
+        """Return every line, oldest first."""
+        if not self.path.exists():
+            units = {name: u.Unit(unit) for name, unit in _PLACE.items()}
+            meta = {"skysift_decisions": FORMAT_VERSION}
+            return Table(names=list(_COLUMNS), dtype=_COLUMNS.values(), units=units, meta=meta)
+        try:
+            lines = self.path.read_text(encoding="utf-8-sig").splitlines()
+            with warnings.catch_warnings(action="ignore"):
+                table = Table.read(lines, format="ascii.ecsv")
+        except (OSError, ValueError, TypeError, IndexError, KeyError) as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(f"{self.path} cannot be read as decisions: {reason}") from None
+        version = table.meta.get("skysift_decisions")
+        if version is None or not set(_COLUMNS) <= set(table.colnames):
+            raise InputError(f"{self.path} is not a decisions file; name another.")
+        if version != FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has decisions format {version} and this skysift reads "
+                f"{FORMAT_VERSION}; upgrade skysift."
+            )
+        for name in ("kind", "decision", "note", "time"):
+            table[name] = np.ma.filled(np.ma.asarray(table[name]).astype(str), "")
+        for word in set(table["decision"].tolist()) - set(DECISIONS):
+            raise InputError(
+                f"{self.path} holds the decision {word!r}; each must be one of "
+                f"{', '.join(DECISIONS)}."
+            )
+        return table
+
+    @staticmethod
+    def _in_force(history: Table, kind: str, places: dict[str, np.ndarray]) -> np.ndarray:
+        """Return the line of ``history`` that holds for each place, or -1."""
+        newest_first = np.flatnonzero(history["kind"] == kind)[::-1]
+        lines = newest_first[np.unique(history["object"][newest_first], return_index=True)[1]]
+        found = _match(places, {name: column_values(history, name)[lines] for name in _PLACE})
+        return np.append(lines, -1)[found]
+
+    def apply(self, catalog: Table) -> QTable:
+        """Return a copy of the catalogue with the columns ``decision`` and ``note``."""
+        history = self.history()
+        lines = self._in_force(history, kind_of(catalog), _places(catalog))
+        table = QTable(catalog)
+        table["decision"] = np.append(history["decision"], "undecided")[lines]
+        table["note"] = np.append(history["note"], "")[lines]
+        return table
+
+    def training_set(self, catalog: Table) -> tuple[QTable, np.ndarray]:
+        """Return the accepted and rejected rows, and for each whether it was accepted."""
+        table = self.apply(catalog)
+        table = table[np.isin(table["decision"], ["accept", "reject"])]
+        return table, np.asarray(table["decision"] == "accept")
+
+    def record(
+        self, catalog: Table, row: int, decision: str | None = None, note: str | None = None
+    ) -> None:
+        """Save a decision, a note or both for the row at this index. None keeps what it had."""
+        if decision is not None and decision not in DECISIONS:
+            raise InputError(f"decision={decision!r} must be one of {', '.join(DECISIONS)}.")
+        kind, places = kind_of(catalog), _places(catalog)
+        position = ("ra", "dec") if np.isfinite(places["ra"]).any() else ("x", "y")
+        if not all(np.isfinite(places[name][row]) for name in position):
+            raise InputError(f"Source {catalog['id'][row]} has no position to keep a decision by.")
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            # Two viewers may share the file: each adds its line to whatever the other has saved.
+            with FileLock(self.path.with_name(f".{self.path.name}.lock"), timeout=10):
+                history = self.history()
+                line = self._in_force(history, kind, places)[row]
+                number = np.max(history["object"], initial=0) + 1
+                fresh = {"object": number, "decision": "undecided", "note": ""}
+                entry = fresh if line < 0 else {name: history[name][line] for name in fresh}
+                entry |= {} if decision is None else {"decision": decision}
+                entry |= {} if note is None else {"note": _one_line(note)}
+                entry |= {"kind": kind, "id": catalog["id"][row]}
+                entry["time"] = datetime.now(UTC).isoformat(timespec="seconds")
+                history.add_row(entry | {name: places[name][row] for name in _PLACE})
+                text = io.StringIO()
+                history.write(text, format="ascii.ecsv")
+                with atomic_path(self.path) as partial:
+                    partial.write_text(text.getvalue(), encoding="utf-8")
+        except OSError as error:
+            raise InputError(
+                f"The decision was not saved: {self.path} cannot be written "
+                f"({error.strerror or 'it is locked'}). Give decisions= another path."
+            ) from None
+
+
+def _one_line(note: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in note).split())
+
+
+def plausible(catalog: Table, cube: Cube) -> np.ndarray:
+    """Say which galaxies' masks span under 0.3 Mpc and from 7 to 750 km/s (Barkai et al. 2023).
+
+    A limit that cannot be tested, for want of a distance or a spectral axis, rules nothing out.
+    """
+    if kind_of(catalog) != "galaxy":
+        raise InputError("The plausibility limits are for galaxies, and this lists filaments.")
+    x, y, z = (
+        column_values(catalog, f"{a}_max") - column_values(catalog, f"{a}_min") + 1 for a in "xyz"
+    )
+    ruled_out = np.zeros(len(catalog), bool)
+    if cube.spectral is not None:
+        width = z * abs(cube.spectral.rest_widths(column_values(catalog, "z_min") + (z - 1) / 2))
+        ruled_out |= (width < WIDTH_RANGE[0]) | (width > WIDTH_RANGE[1])
+    if cube.celestial is not None:
+        angle = (np.radians(proj_plane_pixel_scales(cube.celestial))[:, None] * [x, y]).max(axis=0)
+        stretch = 1 + np.fmax(column_values(catalog, "redshift_cmb"), 0)
+        distance = column_values(catalog, "distance", u.Mpc) * u.Mpc / stretch**2
+        ruled_out |= angle * distance >= LARGEST_SIZE
+    return ~ruled_out

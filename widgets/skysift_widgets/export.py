@@ -1,0 +1,84 @@
+"""A viewer's panels as a figure for print."""
+
+import io
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
+
+from .canvas import Canvas
+from .figures import number
+from .panels import STRETCHES, Frame, Panel, SignedPanel
+
+FIGURE_FORMATS = (".png", ".pdf", ".svg", ".eps", ".jpg")
+
+
+def thumbnail(canvas: Canvas) -> bytes:
+    """Return the first panel as a PNG, for readers of a notebook that was saved while live."""
+    image = Image.fromarray(canvas.frames[0].codes[::-1])
+    image.putpalette(canvas.panels[0].palette().tobytes(), "RGBA")
+    image.save(out := io.BytesIO(), "png", compress_level=1)
+    return out.getvalue()
+
+
+def draw_figure(canvas: Canvas, sharpness: int = 1) -> Figure:
+    """Draw the view again with ``sharpness`` times the screen's pixels each way."""
+    grid, view, columns = canvas.grid, canvas.view, canvas.columns
+    width, height = canvas.size
+    window = grid.window(view, (width * sharpness, height * sharpness))
+    rows = math.ceil(len(canvas.panels) / columns)
+    # Margins are set in inches, since an automatic layout would draw everything twice.
+    left, below, between, above = 0.8, 0.55, 0.85, 0.35
+    across = (10 - left) / columns - between
+    up = across * height / width
+    size = np.array([10, below + rows * (up + above)])
+    figure = Figure(size)
+    for index, panel in enumerate(canvas.panels):
+        row, column = divmod(index, columns)
+        corner = np.array(
+            [left + column * (across + between), below + (rows - 1 - row) * (up + above)]
+        )
+        axes = figure.add_axes((*(corner / size), *((across, up) / size)))
+        frame = panel.render(window)
+        colours = panel.palette()[frame.codes]
+        axes.imshow(
+            colours, origin="lower", extent=window.extent, aspect="auto", interpolation="none"
+        )
+        axes.set(xlim=view[:2], ylim=view[2:])
+        axes.set_title(panel.caption, loc="left", size=9, parse_math=False)
+        last = index + columns >= len(canvas.panels)
+        axes.tick_params(labelsize=8, labelbottom=last, labelleft=column == 0)
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.set_xlabel(grid.labels[0] * last, size=9)
+        axes.set_ylabel(grid.labels[1] * (column == 0), size=9)
+        if grid.angular:
+            axes.xaxis.set_major_formatter(lambda x, _: f"{round(-x, 7) % 360:.9g}")
+        bar = figure.add_axes(
+            (*((corner + np.array([across + 0.05, 0])) / size), *((0.1, up) / size))
+        )
+        _colour_bar(bar, panel, frame)
+    return figure
+
+
+def _colour_bar(axes: Any, panel: Panel, frame: Frame) -> None:
+    if not frame.low < frame.high:
+        axes.set_visible(False)
+        return
+    colours = ListedColormap(panel.palette()[panel.ramp] / 255)
+    bar = axes.figure.colorbar(ScalarMappable(Normalize(0, 1), colours), cax=axes)
+    values = np.asarray(MaxNLocator(4).tick_values(frame.low, frame.high))
+    values = values[(values >= frame.low) & (values <= frame.high)]
+    stretch = STRETCHES[panel.style.stretch]
+    if isinstance(panel, SignedPanel):
+        places = 0.5 + np.sign(values) * stretch(abs(values) / frame.high) / 2
+    else:
+        places = stretch((values - frame.low) / (frame.high - frame.low))
+    labels = [number(value) for value in values]
+    if len(set(labels)) < len(labels):
+        labels = [f"{value:.10g}" for value in values]
+    bar.set_ticks(places, labels=labels, size=7)

@@ -1,0 +1,189 @@
+"""A viewer's sources: which are listed, which is selected, and what has been decided."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as w
+import numpy as np
+from astropy.table import Row, Table
+
+from skysift.errors import InputError
+from skysift.vetting import DECISIONS, Decisions
+
+from .controls import bar, button, entry, sized
+from .grid import lon_lat
+from .table import CatalogTable, matching
+
+if TYPE_CHECKING:
+    from .viewer import Viewer
+
+_BUTTONS = (
+    ("Accept", "accept", "a", "success"),
+    ("Reject", "reject", "r", "danger"),
+    ("Unsure", "unsure", "u", "warning"),
+    ("Clear", "undecided", "c", ""),
+)
+
+
+class Listing:
+    """Ties a table to a viewer. Rows are counted through all of its catalogues.
+
+    Attributes
+    ----------
+    row : int or None
+        The selected row.
+    """
+
+    def __init__(
+        self,
+        viewer: "Viewer",
+        catalogs: Mapping[str, Table],
+        places: np.ndarray,
+        shown: list[str],
+        size: tuple[int, int],
+        decisions: Decisions | None,
+        plausible: np.ndarray | None,
+    ) -> None:
+        self._viewer, self.catalogs, self.places = viewer, list(catalogs.values()), places
+        self.decisions, self.row = decisions, None
+        grid, act = viewer.grid, viewer.acting
+        extra = {} if plausible is None else {"plausible": plausible}
+        if grid.has_sky:
+            position = lon_lat(grid.to_sky(*places[:2]), grid.frame)
+            extra |= dict(zip(grid.names, position, strict=True))
+        shown = ["id", "decision", *grid.names, *shown, "note"]
+        self.table = CatalogTable(catalogs, extra | self._decided(), shown, size)
+
+        example = "snr > 5" if plausible is not None else "elongation > 5"
+        self.filter = entry("Filter", f"{example}, id < 100", 260, act(lambda _: self.refilter()))
+        self.state = w.Dropdown(options=["all", *DECISIONS], **sized("Show", 150))
+        limits = "Masks under 0.3 Mpc across, and 7 to 750 km/s wide"
+        self.plausible = w.Checkbox(indent=False, **sized("Plausible only", 115, limits))
+        self.count = w.Label()
+        for widget in (self.state, self.plausible):
+            widget.observe(act(lambda _: self.refilter()), "value")
+        self.shortcuts: dict[str, Callable[[], None]] = {
+            "p": act(partial(self.step, -1)),
+            "n": act(partial(self.step, 1)),
+        }
+        steps = [
+            button(label, self.shortcuts[key], tooltip=f"Key: {key}")
+            for label, key in (("Previous", "p"), ("Next", "n"))
+        ]
+        filters = [self.filter, *[self.state] * bool(decisions)]
+        filters += [self.plausible] * (plausible is not None)
+        self.bars = [bar(*steps, *filters, self.count)]
+        self.note = entry(
+            "Note", "saved with Enter or a decision", 380, act(lambda _: self.decide())
+        )
+        if decisions:
+            buttons = []
+            for label, decision, key, style in _BUTTONS:
+                self.shortcuts[key] = act(partial(self.decide, decision))
+                options = {"button_style": style, "tooltip": f"Key: {key}"}
+                buttons.append(button(label, self.shortcuts[key], **options))
+            self.bars.insert(0, bar(*buttons, self.note))
+        self._applied = ""
+        self._list()
+
+    def _decided(self) -> dict[str, np.ndarray]:
+        if self.decisions is None:
+            return {}
+        tables = [self.decisions.apply(catalog) for catalog in self.catalogs]
+        return {n: np.concatenate([np.asarray(t[n]) for t in tables]) for n in ("decision", "note")}
+
+    def answer(self, kind: str, *buffers: Any, **request: Any) -> None:
+        """Act on what the browser says of the table or the keyboard."""
+        if kind == "row" and request["row"] != self.row:
+            self.select(request["row"])
+        elif kind == "key":
+            self.shortcuts[request["key"]]()
+        elif kind == "order":
+            order = np.frombuffer(buffers[0], np.int32)
+            # The filter may have changed while this was on its way.
+            if np.array_equal(np.sort(order), np.sort(self.table.order)):
+                self.table.order = order
+
+    def refilter(self) -> None:
+        matching(self.table.columns, self.filter.value)
+        self._applied = self.filter.value
+        self._list()
+        self._viewer.say(self.count.value)
+
+    def _list(self) -> None:
+        columns = self.table.columns
+        wanted = matching(columns, self._applied)
+        if self.state.value != "all":
+            wanted &= columns["decision"] == self.state.value
+        if self.plausible.value:
+            wanted &= columns["plausible"]
+        self.table.keep(wanted)
+        self.count.value = f"{wanted.sum():,} of {len(wanted):,} listed"
+        if self.decisions:
+            self.count.value += f", {np.sum(columns['decision'] != 'undecided'):,} decided"
+
+    def source(self, row: int) -> tuple[int, Row]:
+        """Return which catalogue a row is from, and its entry there."""
+        which, index = self.table.locate(row)
+        return which, self.catalogs[which][index]
+
+    def row_of(self, label: int, which: int | None = None) -> int:
+        """Return the row with this id in one catalogue, by default in that of the selected row."""
+        if which is None:
+            which = 0 if self.row is None else self.table.locate(self.row)[0]
+        found = np.flatnonzero(np.asarray(self.catalogs[which]["id"]) == label)
+        if not found.size:
+            raise InputError(f"The catalogue has no source with id {label}.")
+        return sum(self.table.counts[:which]) + int(found[0])
+
+    def _scales(self, spans: Any) -> Any:
+        return np.fmax(2 * spans, 40) / min(self._viewer.canvas.size)
+
+    def select(self, row: int, *, move: bool = True) -> None:
+        """Mark a row, show its details and, with ``move``, bring it into view."""
+        viewer = self._viewer
+        with viewer.changing():
+            if self.decisions and self.row is not None and self.note.value != self._note():
+                self.decide()
+            self.row, self.table.source.selected.indices = row, [row]
+            x, y, span = self.places[:, row]
+            if move and np.isfinite(x + y):
+                viewer.look_at(viewer.canvas.around(x, y, float(self._scales(span))))
+            if self.decisions:
+                self.note.value = self._note()
+            viewer.show_source(*self.source(row))
+
+    def _note(self) -> str:
+        return str(self.table.columns["note"][self.row])
+
+    def step(self, by: int) -> None:
+        if (row := self.table.beside(self.row, by)) is not None:
+            self.select(row)
+
+    def decide(self, decision: str | None = None) -> None:
+        """Save the note, and any decision, for the selected row. A decision moves on to the next."""
+        if self.decisions is None or self.row is None:
+            raise InputError("Select a source first: click its row, or click it on the map.")
+        which, index = self.table.locate(self.row)
+        following = self.table.beside(self.row, 1) if self.row in self.table.order else None
+        note = None if self.note.value == self._note() else self.note.value
+        self.decisions.record(self.catalogs[which], index, decision, note)
+        label = self.catalogs[which]["id"][index]
+        with self._viewer.changing():
+            self.table.update(self._decided())
+            self.note.value = self._note()
+            self._list()
+            if decision not in (None, "undecided") and following is not None:
+                self.select(following)
+            self._viewer.say(
+                f"Saved for {label}: {decision or 'the note'}, in {self.decisions.path}"
+            )
+
+    def freeze(self, reduction: int) -> str:
+        """Make the table ready for a report whose maps are reduced, and return words on it."""
+        canvas, (x, y, spans) = self._viewer.canvas, self.places
+        widths = np.fmax(self._scales(spans), reduction / 4) * canvas.size[0] * canvas.grid.step[0]
+        count = self.table.freeze(np.array([x, y, widths]))
+        cut = f" The table has the first {count:,} of {len(x):,} rows." if count < len(x) else ""
+        return f" Click a column's heading to sort, or a row to go there.{cut}"
