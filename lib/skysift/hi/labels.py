@@ -70,7 +70,9 @@ class SparseLabels(LazyArray):
         (zs, ys, xs), (_, ny, nx) = box, self.shape
         out = np.zeros(box_shape(box), self.dtype)
         planes = np.arange(zs.start, zs.stop, zs.step) * ny
-        first, last = np.searchsorted(self.starts, (planes + np.c_[[ys.start, ys.stop]]) * nx)
+        first, last = np.searchsorted(
+            self.starts, (planes + np.array([[ys.start], [ys.stop]])) * nx
+        )
         runs = expand_runs(first, last - first)
         row, x = np.divmod(self.starts[runs], nx)
         z, y = np.divmod(row, ny)

@@ -1,103 +1,130 @@
 """Growing each detection's mask for as long as its flux keeps rising."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from astropy import units as u
 
-from skysift.arrays import Box
+from skysift.arrays import box_shape
 from skysift.cubes import Cube
 from skysift.hi.boxes import grow
 from skysift.hi.labels import SparseLabels, find_runs
 from skysift.hi.pixel_measures import BLANKS, NEIGHBOUR
-from skysift.tiling import Tile
 
 from .detections import Detections
-from .memory import as_floats, budget_of
+from .masks import BitMask
+from .memory import as_floats
 from .parfile import SettingsLike, as_settings
+from .simd import LANES, kernel
 
-# Given a block's own and free voxels and the most steps, returns the step that first reaches each.
-Steps = Callable[[np.ndarray, np.ndarray, int], np.ndarray]
-
-
-def _spectral_steps(own: np.ndarray, free: np.ndarray, most: int) -> np.ndarray:
-    """Spread along z, one channel a step, stopping at whatever is not free."""
-    steps, front = np.zeros(own.shape, np.int32), own
-    for step in range(1, most + 1):
-        reached = np.zeros_like(own)
-        reached[1:] = front[:-1]
-        reached[:-1] |= front[1:]
-        reached &= ~own & (steps == 0)
-        steps[reached] = step
-        front = reached & free
-    return steps
+_FAR = 2**30
 
 
-def _spatial_steps(own: np.ndarray, free: np.ndarray, most: int) -> np.ndarray:
-    """Return the radius of the smallest disc around a voxel of the source that covers each one."""
-    from scipy.ndimage import distance_transform_edt
+@kernel
+def _spectral_steps(steps: np.ndarray, obstacles: np.ndarray) -> None:
+    """Count the channels from the source (step 0) to each voxel, without passing an obstacle."""
+    depth, height, width = steps.shape
+    for direction in (1, -1):
+        for k in range(1, depth):
+            z = k if direction > 0 else depth - 1 - k
+            for y in range(height):
+                for x in range(width):
+                    before = steps[z - direction, y, x]
+                    if before == 0 or not obstacles[z - direction, y, x]:
+                        steps[z, y, x] = min(steps[z, y, x], before + 1)
 
-    steps = np.zeros(own.shape, np.int32)
-    used = own.any(axis=(1, 2))
-    steps[used] = np.ceil(distance_transform_edt(~own[used], sampling=(most + 1, 1, 1)))
-    return np.where(steps <= most, steps, 0)
+
+@kernel
+def _spatial_steps(steps: np.ndarray, most: int, gaps: np.ndarray) -> None:
+    """Find the smallest disc, up to radius ``most``, that reaches each voxel from the source."""
+    depth, height, width = steps.shape
+    for z in range(depth):
+        for y in range(height):
+            gap = most + 1
+            for x in range(width):
+                gaps[y, x] = gap = 0 if steps[z, y, x] == 0 else min(gap + 1, most + 1)
+            for x in range(width - 1, -1, -1):
+                gaps[y, x] = gap = min(gap + 1, gaps[y, x])
+        for y in range(height):
+            for other in range(max(y - most, 0), min(y + most + 1, height)):
+                for x in range(width):
+                    steps[z, y, x] = min(steps[z, y, x], gaps[other, x] ** 2 + (other - y) ** 2)
+            for x in range(width):
+                steps[z, y, x] = np.ceil(np.sqrt(steps[z, y, x]))
+
+
+@kernel
+def _survey(
+    values: np.ndarray,
+    taken: np.ndarray,
+    runs: np.ndarray,
+    corner: tuple[int, int, int],
+    shape: tuple[int, int, int],
+    steps: np.ndarray,
+    obstacles: np.ndarray,
+) -> None:
+    """Put 0 in ``steps`` on a source's runs, and flag the voxels that cannot be taken."""
+    depth, height, width = values.shape
+    for k in range(runs.shape[1]):
+        row, start = divmod(runs[0, k], shape[2])
+        z, y = row // shape[1] - corner[0], row % shape[1] - corner[1]
+        if 0 <= z < depth and 0 <= y < height:
+            for x in range(max(start - corner[2], 0), min(start + runs[1, k] - corner[2], width)):
+                steps[z, y, x] = 0
+    for z in range(depth):
+        for y in range(height):
+            for x in range(width):
+                word, bit = divmod(x + corner[2], LANES)
+                blank = BLANKS if np.isnan(values[z, y, x]) else 0
+                obstacles[z, y, x] = NEIGHBOUR if taken[z, y, word] >> bit & 1 else blank
 
 
 class _Growth:
-    """The linker's labels, and the runs that each detection has gained since."""
+    """Each detection's runs, as (starts, lengths), and a mask of all of them together."""
 
     def __init__(self, data: Any, labels: SparseLabels) -> None:
-        self.data, self.labels = as_floats(data), labels
-        self.boxes = labels.boxes.copy()
-        self.gains: dict[int, list[SparseLabels]] = {}
+        self.data, self.boxes = as_floats(data), [labels.box(k) for k in range(len(labels.boxes))]
+        order = np.argsort(labels.ids, kind="stable")
+        runs = np.stack([labels.starts, labels.lengths])[:, order]
+        ends = np.cumsum(np.bincount(labels.ids))[1:-1]
+        self.runs = [part.copy() for part in np.split(runs, ends, axis=1)]
+        self.taken = BitMask(self.data.shape, self.data.budget)
+        self.taken.add(labels)
 
-    def _owners(self, box: Box) -> np.ndarray:
-        owners = self.labels[box]
-        low, high = np.array([(side.start, side.stop) for side in box]).T
-        near = ((self.boxes[..., 0] < high) & (self.boxes[..., 1] > low)).all(axis=1)
-        for index in np.flatnonzero(near).tolist():
-            for gain in self.gains.get(index, []):
-                owners += gain[box] * (index + 1)
-        return owners
-
-    def propose(self, index: int, steps: Steps, margins: tuple[int, int, int]) -> list[np.ndarray]:
+    def propose(self, index: int, along: int, across: int) -> list[np.ndarray]:
         """Return the flat position, step, value and obstacle flag of each voxel within reach."""
-        box = grow(
-            tuple(slice(*side) for side in self.boxes[index].tolist()), margins, self.data.shape
-        )
-        shape, budget = tuple(side.stop - side.start for side in box), budget_of(self.data)
-        found = []
-        for part in budget.spectra(shape) if margins[0] else budget.channels(shape):
-            part = Tile(part, tuple(slice(-side.start, 0) for side in box)).inner
-            owners = self._owners(part)
-            if not (own := owners == index + 1).any():
-                continue
-            values = self.data[part]
-            obstacles = np.where(owners > 0, NEIGHBOUR, np.where(np.isnan(values), BLANKS, 0))
-            reached = steps(own, obstacles == 0, max(margins))
-            at = np.nonzero(reached)
-            place = tuple(along + side.start for along, side in zip(at, part, strict=True))
-            positions = np.ravel_multi_index(place, self.data.shape)
-            found.append((positions, reached[at], values[at], obstacles[at]))
-        positions, *columns = map(np.concatenate, zip(*found, strict=True))
-        order = np.argsort(positions, kind="stable")
-        return [column[order] for column in (positions, *columns)]
+        shape, budget, found = self.data.shape, self.data.budget, []
+        box = self.boxes[index] = grow(self.boxes[index], (along, across, across), shape)
+        size = box_shape(box)
+        for piece in budget.spectra(size) if along else budget.channels(size):
+            part = tuple(
+                slice(whole.start + side.start, whole.start + side.stop)
+                for side, whole in zip(piece, box, strict=True)
+            )
+            values, taken = self.data[part], np.ascontiguousarray(self.taken.words[part[:2]])
+            steps, obstacles = np.full(values.shape, _FAR, "i4"), np.empty(values.shape, "u1")
+            corner = tuple(side.start for side in part)
+            _survey(values, taken, self.runs[index], corner, shape, steps, obstacles)
+            if along:
+                _spectral_steps(steps, obstacles)
+            else:
+                _spatial_steps(steps, across, np.empty(values.shape[1:], "i4"))
+            near = (steps > 0) & (steps <= along + across)
+            z, y, x = np.ogrid[part]
+            positions = ((z * shape[1] + y) * shape[2] + x)[near]
+            found.append((positions, steps[near], values[near], obstacles[near]))
+        return list(map(np.concatenate, zip(*found, strict=True)))
 
     def take(self, index: int, positions: np.ndarray) -> None:
         if len(positions):
-            starts, lengths = find_runs(positions, self.data.shape[2])
-            gain = SparseLabels(self.data.shape, starts, lengths, np.ones(len(starts), np.int32))
-            self.gains.setdefault(index, []).append(gain)
-            self.boxes[index, :, 0] = np.minimum(self.boxes[index, :, 0], gain.boxes[0, :, 0])
-            self.boxes[index, :, 1] = np.maximum(self.boxes[index, :, 1], gain.boxes[0, :, 1])
+            runs = np.stack(find_runs(np.sort(positions), self.data.shape[2]))
+            self.runs[index] = np.hstack([self.runs[index], runs])
+            self.taken.mark(positions)
 
     def result(self) -> SparseLabels:
-        parts = [(self.labels.starts, self.labels.lengths, self.labels.ids)]
-        for index, gains in self.gains.items():
-            parts += [(gain.starts, gain.lengths, gain.ids * (index + 1)) for gain in gains]
-        starts, lengths, ids = map(np.concatenate, zip(*parts, strict=True))
+        starts, lengths = np.hstack(self.runs)
+        ids = np.repeat(np.arange(1, len(self.runs) + 1), [runs.shape[1] for runs in self.runs])
         order = np.argsort(starts)
         return SparseLabels(self.data.shape, starts[order], lengths[order], ids[order])
 
@@ -109,7 +136,7 @@ def dilate(cube: Cube, detections: Detections, settings: SettingsLike = None) ->
     As in SoFiA, that is a true fraction only if the working cube has been divided by its noise.
     """
     settings = as_settings(settings, "dilation.enable")
-    if not settings["dilation.enable"]:
+    if not (settings["dilation.enable"] and len(detections)):
         return detections
     threshold, table = settings["dilation.threshold"], detections.table.copy()
     growth = _Growth(cube.data, detections.labels.data)
@@ -117,11 +144,12 @@ def dilate(cube: Cube, detections: Detections, settings: SettingsLike = None) ->
     # Gains are counted in Jy, so that a cube in mJy grows as the same cube in Jy does.
     usual = (unit for unit in (u.Jy / u.beam, u.Jy / u.pix, u.K) if unit.is_equivalent(cube.unit))
     scale = 1.0 if cube.unit is None else cube.unit.to(next(usual, cube.unit))
+    flags = np.asarray(table["flag"])
     along = min(settings["dilation.iterationsZ"], len(cube))
-    across = min(settings["dilation.iterationsXY"], sum(cube.shape[1:]))
-    for steps, margins in ((_spectral_steps, (along, 0, 0)), (_spatial_steps, (0, across, across))):
+    across = min(settings["dilation.iterationsXY"], sum(cube.shape[1:]), 2**14)
+    for margins in ((along, 0), (0, across)):
         for index in range(len(table) if max(margins) else 0):
-            positions, reached, values, obstacles = growth.propose(index, steps, margins)
+            positions, reached, values, obstacles = growth.propose(index, *margins)
             free, taken = obstacles == 0, 0
             gains = np.bincount(reached[free], values[free], max(margins) + 1)[1:]
             for gain in gains * signs[index] * scale:
@@ -130,5 +158,5 @@ def dilate(cube: Cube, detections: Detections, settings: SettingsLike = None) ->
                 fluxes[index] += gain
                 taken += 1
             growth.take(index, positions[free & (reached <= taken)])
-            table["flag"][index] |= np.bitwise_or.reduce(obstacles[reached <= taken])
+            flags[index] |= np.bitwise_or.reduce(obstacles[reached <= taken])
     return replace(detections, labels=detections.labels.with_data(growth.result()), table=table)

@@ -124,9 +124,12 @@ def _middle_pair(
 def _gaussian_width(values: np.ndarray, start: int, stop: int, side: int) -> float:
     """Fit a Gaussian about zero to a histogram whose range is set by a first histogram."""
     low = high = 0.0
-    for i in range(start, stop):
-        low = values[i] if values[i] < low else low
-        high = values[i] if values[i] > high else high
+    for i in range(start, stop, LANES):
+        vector = load_some(values, i, stop - i)
+        word = at_least(splat(low), vector) | at_least(vector, splat(high))
+        while word:
+            value = values[i + lowest_bit(word)]
+            low, high, word = min(low, value), max(high, value), word & (word - 1)
     if side == 0:
         high = min(high, -low)
         low = -high
@@ -134,7 +137,7 @@ def _gaussian_width(values: np.ndarray, start: int, stop: int, side: int) -> flo
         high = 0.0
     else:
         low = 0.0
-    counts = np.empty(_BINS)
+    counts = np.zeros(_BINS + 8, np.int64)
     for second in range(2):
         if not high > low:
             return np.nan
@@ -142,8 +145,10 @@ def _gaussian_width(values: np.ndarray, start: int, stop: int, side: int) -> flo
         for i in range(_BINS):
             counts[i] = 0
         for i in range(start, stop):
-            if low <= values[i] <= high:
-                counts[int((values[i] - low) / width + 0.5)] += 1
+            # Values outside go to spare bins in turn, which is faster than skipping them.
+            inside = (values[i] >= low) & (values[i] <= high)
+            place = (values[i] - low) / width + 0.5 if inside else float(_BINS + i % 8)
+            counts[np.uint64(place)] += 1
         if not second:
             total = first_moment = second_moment = 0.0
             for i in range(_BINS):

@@ -39,6 +39,14 @@ class BitMask(LazyArray):
         for box, words in zip(boxes, in_threads(pack, boxes), strict=True):
             self.words[box[:2]] |= words
 
+    def mark(self, positions: np.ndarray) -> None:
+        """Mark some voxels that lie close together, by their flat positions."""
+        z, y, x = np.unravel_index(positions, self.shape)
+        box = slice(z.min(), z.max() + 1), slice(y.min(), y.max() + 1)
+        words = self.words[box]
+        np.bitwise_or.at(words, (z - box[0].start, y - box[1].start, x // LANES), 1 << x % LANES)
+        self.words[box] = words
+
     def positions(self, box: Box) -> np.ndarray:
         """Return the marked voxels of a box of whole rows, as flat positions within it."""
         words = np.ascontiguousarray(self.words[box[:2]])
