@@ -54,6 +54,13 @@ def test_wrong_parameters_stop_the_run_before_it_starts(parameters, message):
         Notebook(NAME).check(parameters)
 
 
+def test_a_changed_setting_may_hold_commas():
+    changes = "[scfind.kernelsXY=0, 3, reliability.parameters = peak, sum]"
+    settings = Notebook(NAME).check({"sofia_changes": changes}).settings()
+    assert settings["scfind.kernelsXY"] == (0, 3)
+    assert settings["reliability.parameters"] == ("peak", "sum")
+
+
 @pytest.mark.parametrize("case", ["full header", "no header", "one voxel", "all blank"])
 def test_figures_draw_for_any_source(simulated, case):
     cube, labels = simulated.cube, simulated.labels.data

@@ -1,5 +1,6 @@
 """The parameters of the H I notebooks."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -78,7 +79,9 @@ class SourceFindingParameters(Parameters):
     def settings(self) -> SofiaSettings:
         """Return those of ``sofia_par``, else SoFiA's defaults, with ``sofia_changes`` made."""
         changes: dict[str, Any] = {}
-        for change in self.sofia_changes or ():
+        # Reading "[a=1, 2, b=3]" as a list has cut values that hold commas.
+        lines = re.split(r",\s*(?=[A-Za-z][\w.]*\s*=)", ",".join(self.sofia_changes or ()))
+        for change in filter(None, lines):
             key, equals, value = change.partition("=")
             if not equals:
                 raise InputError(f"sofia_changes holds {change!r}; write each as key=value.")
