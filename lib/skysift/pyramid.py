@@ -1,10 +1,8 @@
 """Coarser copies of a map, so that any view of it reads about as many pixels as it shows."""
 
-import contextlib
-import hashlib
 import math
-import os
 import threading
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,19 +10,17 @@ import numpy as np
 
 from .arrays import Box, FileArray, LazyArray, ScratchFile, _Arranged
 from .blanks import MapValues
-from .files import atomic_path
+from .cache import cached, file_state
 from .fitsio import FitsArray
 from .maps import SkyMap
 from .tiling import run_pieces
 
 Statistic = Literal["max", "mean", "min"]
 
-FORMAT_VERSION = 1
 #: Levels below this are reduced from the map as they are read, which saves 3/4 of the cache.
 FIRST_STORED = 2
 #: A map with fewer pixels is reduced as it is read, at every level.
 CACHE_FROM_PIXELS = 2**21
-CACHE_BYTES = 10 * 2**30
 _BAND_PIXELS = 2**21
 # Numba's fallback threading layer aborts if two threads run parallel loops at once.
 _ONE_AT_A_TIME = threading.Lock()
@@ -103,7 +99,7 @@ class Pyramid:
     """A map at every power of two. Level 0 is the map; a pixel of level n stands for 4**n.
 
     Each statistic's levels are built when first needed. Those of a large file are kept in
-    `cache_folder`, never beside the file. With ``stored=False`` nothing is built, and each read
+    `cache.cache_folder`, never beside the file. With ``stored=False`` nothing is built, and each read
     reduces the map's own pixels: that suits a cube's channel, which is seen once.
     """
 
@@ -113,7 +109,6 @@ class Pyramid:
         self.top = max(math.ceil(math.log2(max(sky.unique_shape))), FIRST_STORED)
         self.dtype = _float_type(sky.data)
         self._levels: dict[Statistic, dict[int, np.ndarray]] = {}
-        self._scratch: list[ScratchFile] = []
 
     def shape(self, level: int) -> tuple[int, int]:
         """Return the rows and columns of a level. Columns that repeat the sky are left out."""
@@ -145,41 +140,23 @@ class Pyramid:
         """Open the cached levels, or make them with a progress bar."""
         if self.is_built(statistic):
             return
+        write, levels = partial(self._write, statistic), None
+        if identity := _identify(self.sky.data):
+            what = (identity[0], self.sky.unique_shape, statistic)
+            levels = cached(what, identity[1], write, self._load)
+        if levels is None:
+            write((scratch := ScratchFile()).path)
+            levels = self._load(scratch.path)
+        self._levels[statistic] = levels
+
+    def _load(self, path: Path) -> dict[int, np.ndarray]:
         shapes = {level: self.shape(level) for level in range(FIRST_STORED, self.top + 1)}
-        ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
-        size = int(ends[-1]) * self.dtype.itemsize
-        path = self._cached(statistic, size)
-        if path is None:
-            self._scratch.append(ScratchFile(size))
-            path = self._scratch[-1].path
-            self._write(path, statistic)
-        # A mapping outlives its file, so another session may evict or replace that at any time.
-        parts = np.split(np.asarray(np.memmap(path, self.dtype, "r")), ends[:-1])
-        self._levels[statistic] = {
-            level: part.reshape(shape)
-            for (level, shape), part in zip(shapes.items(), parts, strict=True)
-        }
+        starts = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1]
+        # A mapping outlives its file, which another session may evict or replace at any time.
+        parts = np.split(np.asarray(np.memmap(path, self.dtype, "r")), starts)
+        return {n: part.reshape(shapes[n]) for n, part in zip(shapes, parts, strict=True)}
 
-    def _cached(self, statistic: Statistic, size: int) -> Path | None:
-        """Return the cache's file, or None if this map's levels cannot be kept there."""
-        identity = _identify(self.sky.data)
-        if identity is None:
-            return None
-        stem = _digest(identity[0], self.sky.unique_shape, statistic)
-        try:
-            path = cache_folder() / f"{stem}-{_digest(identity[1])}.v{FORMAT_VERSION}.levels"
-            if path.is_file() and path.stat().st_size == size:
-                with contextlib.suppress(OSError):
-                    os.utime(path)
-                return path
-            _make_room(path.parent, stem, size)
-            with atomic_path(path) as partial:
-                self._write(partial, statistic)
-        except OSError:  # The cache is read-only or full.
-            return None
-        return path
-
-    def _write(self, path: Path, statistic: Statistic) -> None:
+    def _write(self, statistic: Statistic, path: Path) -> None:
         rows, columns = (slice(0, size) for size in self.sky.unique_shape)
         boxes = [(band, columns) for band in _bands(rows, columns, FIRST_STORED + 1)]
         with path.open("wb") as file:
@@ -200,25 +177,11 @@ def _bands(rows: slice, columns: slice, level: int) -> list[slice]:
     return [slice(at, min(at + count, rows.stop)) for at in range(rows.start, rows.stop, count)]
 
 
-def cache_folder() -> Path:
-    """Return ``$SKYSIFT_CACHE``, or else ``skysift`` in the user's cache folder."""
-    if chosen := os.environ.get("SKYSIFT_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "skysift"
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
-
-
 def _identify(data: Any) -> tuple[tuple, tuple] | None:
     """Return which values these are and the state of their files; None if they have no file."""
     if isinstance(data, FitsArray):
         data[(slice(0, 1),) * data.ndim]  # Raises if the file has changed since it was opened.
-        status = data.path.stat()
-        # Copying tools can restore a file's modification time, but not its change time.
-        state = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        return (str(data.path.resolve()), data.hdu), state
+        return (str(data.path.resolve()), data.hdu), file_state(data.path)
     how: object
     sources: list[Any]
     if isinstance(data, MapValues):
@@ -234,14 +197,3 @@ def _identify(data: Any) -> tuple[tuple, tuple] | None:
         return None
     values, states = zip(*known, strict=True)
     return (how, *values), states
-
-
-def _make_room(folder: Path, stem: str, size: int) -> None:
-    """Delete the levels of this map's earlier states, then the least recently used."""
-    for stale in folder.glob(f"{stem}-*.levels"):
-        stale.unlink(missing_ok=True)
-    others = [(path.stat(), path) for path in folder.glob("*.levels")]
-    for status, path in sorted(others, key=lambda item: -item[0].st_mtime_ns):
-        size += status.st_size
-        if size > CACHE_BYTES:
-            path.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import io
 import warnings
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +71,43 @@ def sky_positions(catalog: Table) -> SkyCoord | None:
     return SkyCoord(lon, lat, frame="icrs" if galaxies else catalog.meta["frame"])
 
 
+class Places:
+    """Where a catalogue's rows are. Making this once saves time when a catalogue is large."""
+
+    def __init__(self, catalog: Table) -> None:
+        self.kind, self.ids = kind_of(catalog), np.asarray(catalog["id"])
+        self._catalog = catalog
+
+    @cached_property
+    def values(self) -> dict[str, np.ndarray]:
+        return _places(self._catalog)
+
+    @cached_property
+    def on_sky(self) -> bool:
+        return bool(np.isfinite(self.values["ra"]).any())
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return _points(self.values, self.on_sky)
+
+    @cached_property
+    def index(self) -> tuple[np.ndarray, KDTree]:
+        """The rows that have a position, and a tree of those."""
+        rows = np.flatnonzero(np.isfinite(self.points).all(axis=1))
+        return rows, KDTree(self.points[rows], balanced_tree=False)
+
+
+def _points(places: dict[str, np.ndarray], on_sky: bool) -> np.ndarray:
+    """Return points whose distances are arcsec on the sky, or else pixels of a map without one."""
+    if not on_sky:
+        return np.where(np.isnan(places["ra"]), [places["x"], places["y"]], np.nan).T
+    ra, dec = np.radians([places["ra"], places["dec"]])
+    direction = [np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)]
+    return np.transpose(direction) * u.rad.to(u.arcsec)
+
+
 def _places(catalog: Table) -> dict[str, np.ndarray]:
-    places = {name: np.full(len(catalog), np.nan) for name in _PLACE}
+    places = dict.fromkeys(_PLACE, np.full(len(catalog), np.nan))
     places |= {axis: column_values(catalog, axis) for axis in "xyz"}
     if (sky := sky_positions(catalog)) is not None:
         places |= {"ra": sky.icrs.ra.deg, "dec": sky.icrs.dec.deg}
@@ -92,27 +128,19 @@ def _places(catalog: Table) -> dict[str, np.ndarray]:
     }
 
 
-def _match(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> np.ndarray:
-    """Return the index in ``theirs`` of each of ``ours``, or -1. Closest pairs go first."""
-    found = np.full(len(ours["x"]), -1)
-    on_sky = bool(np.isfinite(ours["ra"]).any())
-    # The floors stand in for sizes that could not be measured.
-    size, floor = "radius" if on_sky else "radius_pixels", 1.0
-
-    def points(places: dict[str, np.ndarray]) -> np.ndarray:
-        if not on_sky:
-            return np.where(np.isnan(places["ra"]), [places["x"], places["y"]], np.nan).T
-        ra, dec = np.radians([places["ra"], places["dec"]])
-        direction = [np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)]
-        return np.transpose(direction) * u.rad.to(u.arcsec)
-
-    here, there = points(ours), points(theirs)
-    rows, entries = (np.flatnonzero(np.isfinite(p).all(axis=1)) for p in (here, there))
-    if not rows.size or not entries.size:
+def _match(places: Places, theirs: dict[str, np.ndarray]) -> np.ndarray:
+    """Return the index in ``theirs`` of each place, or -1. Closest pairs go first."""
+    found = np.full(len(places.ids), -1)
+    if not len(found) or not len(theirs["x"]):
         return found
-    near = KDTree(here[rows]).query_ball_point(
-        there[entries], np.fmax(theirs[size][entries], floor)
-    )
+    ours, here, there = places.values, places.points, _points(theirs, places.on_sky)
+    entries = np.flatnonzero(np.isfinite(there).all(axis=1))
+    if not entries.size:
+        return found
+    # The floors stand in for sizes that could not be measured.
+    size, floor = "radius" if places.on_sky else "radius_pixels", 1.0
+    rows, tree = places.index
+    near = tree.query_ball_point(there[entries], np.fmax(theirs[size][entries], floor))
     i = rows[np.concatenate(near).astype(int)]
     j = np.repeat(entries, [len(group) for group in near])
 
@@ -177,20 +205,32 @@ class Decisions:
         return table
 
     @staticmethod
-    def _in_force(history: Table, kind: str, places: dict[str, np.ndarray]) -> np.ndarray:
+    def _in_force(history: Table, places: Places) -> np.ndarray:
         """Return the line of ``history`` that holds for each place, or -1."""
-        newest_first = np.flatnonzero(history["kind"] == kind)[::-1]
+        newest_first = np.flatnonzero(history["kind"] == places.kind)[::-1]
         lines = newest_first[np.unique(history["object"][newest_first], return_index=True)[1]]
         found = _match(places, {name: column_values(history, name)[lines] for name in _PLACE})
         return np.append(lines, -1)[found]
 
+    def lookup(self, places: Places) -> tuple[np.ndarray, list[str], list[str]]:
+        """Return the rows that have a line in force, with their decisions and notes."""
+        history = self.history()
+        lines = self._in_force(history, places)
+        rows = np.flatnonzero(lines >= 0)
+        return (
+            rows,
+            history["decision"][lines[rows]].tolist(),
+            history["note"][lines[rows]].tolist(),
+        )
+
     def apply(self, catalog: Table) -> QTable:
         """Return a copy of the catalogue with the columns ``decision`` and ``note``."""
-        history = self.history()
-        lines = self._in_force(history, kind_of(catalog), _places(catalog))
+        rows, decisions, notes = self.lookup(Places(catalog))
+        index = np.full(len(catalog), -1)
+        index[rows] = np.arange(len(rows))
         table = QTable(catalog)
-        table["decision"] = np.append(history["decision"], "undecided")[lines]
-        table["note"] = np.append(history["note"], "")[lines]
+        table["decision"] = np.array([*decisions, "undecided"])[index]
+        table["note"] = np.array([*notes, ""])[index]
         return table
 
     def training_set(self, catalog: Table) -> tuple[QTable, np.ndarray]:
@@ -200,29 +240,32 @@ class Decisions:
         return table, np.asarray(table["decision"] == "accept")
 
     def record(
-        self, catalog: Table, row: int, decision: str | None = None, note: str | None = None
+        self,
+        catalog: Table | Places,
+        row: int,
+        decision: str | None = None,
+        note: str | None = None,
     ) -> None:
         """Save a decision, a note or both for the row at this index. None keeps what it had."""
         if decision is not None and decision not in DECISIONS:
             raise InputError(f"decision={decision!r} must be one of {', '.join(DECISIONS)}.")
-        kind, places = kind_of(catalog), _places(catalog)
-        position = ("ra", "dec") if np.isfinite(places["ra"]).any() else ("x", "y")
-        if not all(np.isfinite(places[name][row]) for name in position):
-            raise InputError(f"Source {catalog['id'][row]} has no position to keep a decision by.")
+        places = catalog if isinstance(catalog, Places) else Places(catalog)
+        if not np.isfinite(places.points[row]).all():
+            raise InputError(f"Source {places.ids[row]} has no position to keep a decision by.")
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             # Two viewers may share the file: each adds its line to whatever the other has saved.
             with FileLock(self.path.with_name(f".{self.path.name}.lock"), timeout=10):
                 history = self.history()
-                line = self._in_force(history, kind, places)[row]
+                line = self._in_force(history, places)[row]
                 number = np.max(history["object"], initial=0) + 1
                 fresh = {"object": number, "decision": "undecided", "note": ""}
                 entry = fresh if line < 0 else {name: history[name][line] for name in fresh}
                 entry |= {} if decision is None else {"decision": decision}
                 entry |= {} if note is None else {"note": _one_line(note)}
-                entry |= {"kind": kind, "id": catalog["id"][row]}
+                entry |= {"kind": places.kind, "id": places.ids[row]}
                 entry["time"] = datetime.now(UTC).isoformat(timespec="seconds")
-                history.add_row(entry | {name: places[name][row] for name in _PLACE})
+                history.add_row(entry | {name: places.values[name][row] for name in _PLACE})
                 text = io.StringIO()
                 history.write(text, format="ascii.ecsv")
                 with atomic_path(self.path) as partial:

@@ -35,11 +35,15 @@ class Canvas:
         self.columns = columns = 1 if count == 1 else 2 if count in (2, 4) else 3
         rows = math.ceil(count / columns)
         self.size = ((width - LEFT) // columns - 2 * GAP, {1: tallest, 2: 240}.get(rows, 200))
+        fitting = math.ceil(self.size[0] * grid.shape[0] / grid.shape[1])
+        self.size = (self.size[0], min(self.size[1], max(fitting, 240)))
         self.whole = grid.scale_to_fit(grid.bounds, self.size)
         self.pictures = [self._picture(k) for k in range(count)]
         self._link()
         figures = [picture.figure for picture in self.pictures]
         parts = [Row(*figures[at : at + columns]) for at in range(0, count, columns)]
+        #: The last row, if it has room for another figure.
+        self.spare = parts[-1] if count % columns else None
         self.strip: Picture | None = None
         if grid.shape[1] > _STRIP_FROM_ASPECT * grid.shape[0]:
             self.strip = self._strip(columns * (self.size[0] + 2 * GAP) - 2 * GAP)
@@ -50,7 +54,7 @@ class Canvas:
         self.frames: list[Frame] = []
 
     def _picture(self, index: int) -> Picture:
-        below = index + self.columns >= len(self.panels)
+        below = index // self.columns == (len(self.panels) - 1) // self.columns
         picture = Picture(
             self.size, left=index % self.columns == 0, below=below, over=(lines(MARK, 1.5),)
         )

@@ -69,7 +69,7 @@ def collect(items: Iterable[Any]) -> tuple[Cube, list[Finder]]:
             if "labels" not in item or "sources" not in item:
                 raise InputError(f"{item.folder} is a {item.notebook} run; use view_plane.")
             cube = item.open_input() if cube is None else cube
-            mom0 = item["mom0"] if "mom0" in item else None
+            mom0 = getattr(item, "mom0", None)
             add(name or item.folder.name, item["labels"], table=item["sources"], mom0=mom0)
         elif isinstance(item, Cube) and cube is None:
             cube = item

@@ -12,7 +12,6 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from .canvas import Canvas
-from .figures import number
 from .panels import STRETCHES, Frame, Panel, SignedPanel
 
 FIGURE_FORMATS = (".png", ".pdf", ".svg", ".eps", ".jpg")
@@ -26,18 +25,20 @@ def thumbnail(canvas: Canvas) -> bytes:
     return out.getvalue()
 
 
-def draw_figure(canvas: Canvas, sharpness: int = 1) -> Figure:
-    """Draw the view again with ``sharpness`` times the screen's pixels each way."""
+def draw_figure(canvas: Canvas, dpi: int) -> Figure:
+    """Draw the view again, ten inches wide and as finely as this resolution can show."""
     grid, view, columns = canvas.grid, canvas.view, canvas.columns
     width, height = canvas.size
-    window = grid.window(view, (width * sharpness, height * sharpness))
     rows = math.ceil(len(canvas.panels) / columns)
     # Margins are set in inches, since an automatic layout would draw everything twice.
     left, below, between, above = 0.8, 0.55, 0.85, 0.35
     across = (10 - left) / columns - between
     up = across * height / width
     size = np.array([10, below + rows * (up + above)])
-    figure = Figure(size)
+    figure = Figure(size, dpi)
+    window = grid.window(view, (int(across * dpi), int(up * dpi)))
+    if window.level < 0 and dpi > 200:  # Outlines are one frame pixel wide: keep them printable.
+        window = grid.window_at(view, window.level + 1)
     for index, panel in enumerate(canvas.panels):
         row, column = divmod(index, columns)
         corner = np.array(
@@ -71,14 +72,14 @@ def _colour_bar(axes: Any, panel: Panel, frame: Frame) -> None:
         return
     colours = ListedColormap(panel.palette()[panel.ramp] / 255)
     bar = axes.figure.colorbar(ScalarMappable(Normalize(0, 1), colours), cax=axes)
-    values = np.asarray(MaxNLocator(4).tick_values(frame.low, frame.high))
-    values = values[(values >= frame.low) & (values <= frame.high)]
-    stretch = STRETCHES[panel.style.stretch]
+    # Even steps along the bar, each moved to a value with few digits.
+    parts, stretch = np.linspace(0, 1, 10_001), STRETCHES[panel.style.stretch]
+    places = stretch(parts)
     if isinstance(panel, SignedPanel):
-        places = 0.5 + np.sign(values) * stretch(abs(values) / frame.high) / 2
-    else:
-        places = stretch((values - frame.low) / (frame.high - frame.low))
-    labels = [number(value) for value in values]
-    if len(set(labels)) < len(labels):
-        labels = [f"{value:.10g}" for value in values]
-    bar.set_ticks(places, labels=labels, size=7)
+        places = 0.5 + np.sign(parts - 0.5) * stretch(abs(2 * parts - 1)) / 2
+    values = frame.low + parts * (frame.high - frame.low)
+    wanted = np.interp([0.02, 0.27, 0.5, 0.73, 0.98], places, values)
+    steps = 10 ** np.floor(np.log10(np.gradient(wanted) / 2))
+    ticks = np.unique(np.round(wanted / steps) * steps + 0.0)
+    ticks = ticks[(ticks >= frame.low) & (ticks <= frame.high)]
+    bar.set_ticks(np.interp(ticks, values, places), labels=[f"{t:.9g}" for t in ticks], size=7)

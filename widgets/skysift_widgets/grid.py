@@ -173,7 +173,7 @@ class Grid:
         assert self.sky.pixel_size is not None
         digits = max(math.ceil(1 - math.log10(self.sky.pixel_size.min().to_value(u.deg))), 1)
         lon = round(float(lon), digits) % 360
-        return f"{self.names[0]} {lon:.{digits}f}°  {self.names[1]} {lat:+.{digits}f}°"
+        return f"{self.names[0]} {lon:.{digits}f}°  {self.names[1]} {lat:+z.{digits}f}°"
 
     def around(self, x: float, y: float, scale: float, size: tuple[int, int]) -> View:
         """Return the view of ``size`` screen pixels, each ``scale`` grid pixels wide."""

@@ -5,10 +5,8 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from astropy.table import QTable
-
+from skysift.cache import read_table
 from skysift.cubes import read_cube
-from skysift.errors import InputError
 from skysift.fitsio import open_image
 from skysift.maps import read_map
 from skysift.runs import RECORD, open_run
@@ -34,10 +32,7 @@ def _open(path: Path) -> Any:
     if path.suffix != ".ecsv":
         axes = sum(size > 1 for size in open_image(path)[0].shape)
         return read_cube(path) if axes > 2 else read_map(path)
-    try:
-        return QTable.read(path)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read as a table: {error}") from None
+    return read_table(path)
 
 
 def unused(name: str, taken: Container[str]) -> str:

@@ -148,7 +148,7 @@ class Placement:
         return level, *spans, index
 
     def box(self, view: View) -> Box | None:
-        """Return the map's pixels that a view touches; columns may run past a full circle's ends."""
+        """Return the pixels that a view touches; columns may run past a full circle's ends."""
         if footprint := None if self.sky.period else self._footprint:
             shift = (
                 self.grid.nearest_turn(footprint.centre[0], view.centre[0]) - footprint.centre[0]

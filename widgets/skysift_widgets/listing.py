@@ -9,11 +9,11 @@ import numpy as np
 from astropy.table import Row, Table
 
 from skysift.errors import InputError
-from skysift.vetting import DECISIONS, Decisions
+from skysift.vetting import DECISIONS, Decisions, Places
 
 from .controls import bar, button, entry, sized
 from .grid import lon_lat
-from .table import CatalogTable, matching
+from .table import PAGE, TEXT, CatalogTable, matching
 
 if TYPE_CHECKING:
     from .viewer import Viewer
@@ -46,7 +46,9 @@ class Listing:
         plausible: np.ndarray | None,
     ) -> None:
         self._viewer, self.catalogs, self.places = viewer, list(catalogs.values()), places
-        self.decisions, self.row = decisions, None
+        self.decisions = decisions
+        self.row: int | None = None
+        self._known = [Places(catalog) for catalog in self.catalogs]
         grid, act = viewer.grid, viewer.acting
         extra = {} if plausible is None else {"plausible": plausible}
         if grid.has_sky:
@@ -84,44 +86,52 @@ class Listing:
                 options = {"button_style": style, "tooltip": f"Key: {key}"}
                 buttons.append(button(label, self.shortcuts[key], **options))
             self.bars.insert(0, bar(*buttons, self.note))
-        self._applied = ""
+        self._passing = np.ones(places.shape[1], bool)
         self._list()
 
     def _decided(self) -> dict[str, np.ndarray]:
         if self.decisions is None:
             return {}
-        tables = [self.decisions.apply(catalog) for catalog in self.catalogs]
-        return {n: np.concatenate([np.asarray(t[n]) for t in tables]) for n in ("decision", "note")}
+        columns = {"decision": np.full(self.places.shape[1], "undecided", "U9")}
+        columns["note"], start = np.empty(self.places.shape[1], TEXT), 0
+        for known in self._known:
+            rows, decisions, notes = self.decisions.lookup(known)
+            columns["decision"][start + rows], columns["note"][start + rows] = decisions, notes
+            start += len(known.ids)
+        return columns
 
-    def answer(self, kind: str, *buffers: Any, **request: Any) -> None:
+    def answer(self, kind: str, **request: Any) -> None:
         """Act on what the browser says of the table or the keyboard."""
-        if kind == "row" and request["row"] != self.row:
+        if kind == "row":
             self.select(request["row"])
         elif kind == "key":
             self.shortcuts[request["key"]]()
-        elif kind == "order":
-            order = np.frombuffer(buffers[0], np.int32)
-            # The filter may have changed while this was on its way.
-            if np.array_equal(np.sort(order), np.sort(self.table.order)):
-                self.table.order = order
+        elif kind == "sort":
+            self.table.sort(request["name"], ascending=request["ascending"])
+            self._send(top=True)
 
     def refilter(self) -> None:
-        matching(self.table.columns, self.filter.value)
-        self._applied = self.filter.value
+        self._passing = matching(self.table.columns, self.filter.value)
         self._list()
         self._viewer.say(self.count.value)
 
     def _list(self) -> None:
-        columns = self.table.columns
-        wanted = matching(columns, self._applied)
+        columns, wanted = self.table.columns, self._passing.copy()
         if self.state.value != "all":
             wanted &= columns["decision"] == self.state.value
         if self.plausible.value:
             wanted &= columns["plausible"]
         self.table.keep(wanted)
-        self.count.value = f"{wanted.sum():,} of {len(wanted):,} listed"
+        self._send(changed=True)
+
+    def _send(self, **options: bool) -> None:
+        start, listed = self.table.send(self.row, **options), len(self.table.order)
+        text = f"{listed:,} of {self.places.shape[1]:,} listed"
+        if listed > PAGE:
+            text = f"{start + 1:,} to {start + len(self.table.page):,} of {listed:,} listed"
         if self.decisions:
-            self.count.value += f", {np.sum(columns['decision'] != 'undecided'):,} decided"
+            text += f", {np.sum(self.table.columns['decision'] != 'undecided'):,} decided"
+        self.count.value = text
 
     def source(self, row: int) -> tuple[int, Row]:
         """Return which catalogue a row is from, and its entry there."""
@@ -146,7 +156,8 @@ class Listing:
         with viewer.changing():
             if self.decisions and self.row is not None and self.note.value != self._note():
                 self.decide()
-            self.row, self.table.source.selected.indices = row, [row]
+            self.row = row
+            self._send()
             x, y, span = self.places[:, row]
             if move and np.isfinite(x + y):
                 viewer.look_at(viewer.canvas.around(x, y, float(self._scales(span))))
@@ -166,16 +177,15 @@ class Listing:
         if self.decisions is None or self.row is None:
             raise InputError("Select a source first: click its row, or click it on the map.")
         which, index = self.table.locate(self.row)
-        following = self.table.beside(self.row, 1) if self.row in self.table.order else None
         note = None if self.note.value == self._note() else self.note.value
-        self.decisions.record(self.catalogs[which], index, decision, note)
+        self.decisions.record(self._known[which], index, decision, note)
         label = self.catalogs[which]["id"][index]
         with self._viewer.changing():
-            self.table.update(self._decided())
+            self.table.columns |= self._decided()
             self.note.value = self._note()
             self._list()
-            if decision not in (None, "undecided") and following is not None:
-                self.select(following)
+            if decision not in (None, "undecided"):
+                self.step(1)
             self._viewer.say(
                 f"Saved for {label}: {decision or 'the note'}, in {self.decisions.path}"
             )
@@ -183,7 +193,8 @@ class Listing:
     def freeze(self, reduction: int) -> str:
         """Make the table ready for a report whose maps are reduced, and return words on it."""
         canvas, (x, y, spans) = self._viewer.canvas, self.places
-        widths = np.fmax(self._scales(spans), reduction / 4) * canvas.size[0] * canvas.grid.step[0]
+        widths = np.hypot(self._scales(spans), reduction / 4) * canvas.size[0] * canvas.grid.step[0]
         count = self.table.freeze(np.array([x, y, widths]))
-        cut = f" The table has the first {count:,} of {len(x):,} rows." if count < len(x) else ""
+        listed = len(self.table.order)
+        cut = f" The table has the {count:,} largest of {listed:,} sources." * (count < listed)
         return f" Click a column's heading to sort, or a row to go there.{cut}"

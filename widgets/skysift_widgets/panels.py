@@ -11,6 +11,7 @@ from astropy import units as u
 from skysift.errors import InputError
 from skysift.maps import SkyMap
 from skysift.pyramid import Statistic
+from skysift.units import format_unit
 
 from .grid import View, Window
 from .layers import Layer
@@ -90,8 +91,8 @@ class Style:
 
 def unit_text(unit: u.UnitBase | None) -> str:
     """Return a unit in brackets after a space, or nothing if there is none."""
-    text = "" if unit is None else unit.to_string("unicode")
-    return f" ({text})" if text else ""
+    text = "" if unit is None else format_unit(unit).replace("km s-1", "km/s").replace(".", " ")
+    return f" ({text})".replace("cm-2", "cm⁻²").replace("solMass", "M☉") if text else ""
 
 
 def _palette(colours: np.ndarray) -> np.ndarray:
@@ -181,7 +182,8 @@ class OutlinePanel(Panel):
         return part.derived((part.data >= self.threshold).view(np.uint8), self.caption)
 
     def palette(self) -> np.ndarray:
-        shades, colour = self.style.table(_SHADES), list(bytes.fromhex(self.colour[1:]))
+        # Dimmed, so that the outline stands out on the brightest parts too.
+        shades, colour = 0.85 * self.style.table(_SHADES), list(bytes.fromhex(self.colour[1:]))
         tints = [shades + (colour - shades) * share for share in (0, 0.35, 0.65)]
         return _palette(np.vstack([*tints, colour, _SPINE_COLOUR, colour]))
 

@@ -26,7 +26,7 @@ from .stage import is_headless
 from .viewer import WIDTH, Viewer
 
 _COLUMNS = ["length", "width", "elongation", "contrast", "probability", "mass"]
-_TABLE_HEIGHT, _PROFILE_WIDTH = 200, 230
+_TABLE_HEIGHT, _PROFILE_WIDTH = 192, 230
 _CLICK_REACH = 5  # Screen pixels.
 
 
@@ -90,11 +90,11 @@ class PlaneViewer(Viewer):
 
     def _segmentation_controls(self) -> list[w.Widget]:
         names = [(result.name, k) for k, result in enumerate(self._segmented)]
-        self.first = w.Dropdown(options=names, **sized("Show", 140))
-        self.second = w.Dropdown(options=names, **sized("minus", 140))
+        self.first = w.Dropdown(options=names, **sized("Run", 125))
+        self.second = w.Dropdown(options=names, **sized("minus", 130))
         tip = "Outline the probability at this level; at 0, the mask as it was made"
-        self.threshold = w.FloatSlider(max=1, step=0.01, **sized("Threshold", 210, tip))
-        self.spines = w.Checkbox(indent=False, **sized("Spines", 70))
+        self.threshold = w.FloatSlider(max=1, step=0.01, **sized("Threshold", 175, tip))
+        self.spines = w.Checkbox(indent=False, **sized("Spines", 66))
         if self._difference:
             self.second.value = 1
         self._choose()
@@ -148,14 +148,19 @@ class PlaneViewer(Viewer):
         catalogs = {result.name: result.table for result in self._listed}
         places = np.hstack([self._places(table) for table in catalogs.values()])
         charted = not self._headless and any(r.spines and r.sky for r in self._listed)
-        width -= LEFT + GAP + charted * (_PROFILE_WIDTH + LEFT + GAP)
+        spare, self.profile = self.canvas.spare, None
+        if charted:
+            across, up = self.canvas.size
+            size = (across - LEFT, up) if spare else (_PROFILE_WIDTH, _TABLE_HEIGHT - BELOW)
+            self.profile = Chart(size)
+            self.profile.clear("Click a filament for its profile")
+        width -= LEFT + GAP + (charted and not spare) * (_PROFILE_WIDTH + LEFT + GAP)
         listing = self.list_sources(catalogs, places, _COLUMNS, (width, _TABLE_HEIGHT), decisions)
         listing.table.figure.margin = (GAP, 0, 0, LEFT)
-        self.profile = Chart((_PROFILE_WIDTH, _TABLE_HEIGHT - BELOW)) if charted else None
-        if self.profile is None:
-            return [listing.table.figure]
-        self.profile.clear("Click a filament for its profile")
-        return [models.Row(listing.table.figure, self.profile.figure)]
+        row = models.Row(listing.table.figure)
+        if self.profile is not None:
+            (spare or row).children.append(self.profile.figure)
+        return [row]
 
     def _places(self, table: Any) -> np.ndarray:
         pixel = self.grid.sky.pixel_size

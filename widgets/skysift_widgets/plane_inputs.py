@@ -8,6 +8,7 @@ from typing import Any
 from astropy import units as u
 from astropy.table import Table
 
+from skysift.cache import read_table
 from skysift.errors import InputError
 from skysift.maps import SkyMap
 from skysift.runs import Run
@@ -71,8 +72,11 @@ class PlaneInputs:
         parts = {part: run[part] for part in ("probability", "mask")}
         result = self.add_result(name or run.folder.name, sky=self._searched[key], **parts)
         if all(part in run for part in ("filaments", "filament_ids", "spines")):
-            result.table, result.ids = run["filaments"], run["filament_ids"]
-            result.spines = cache(lambda: run["spines"])
+            result.table, result.ids = (
+                read_table(run.folder / "filaments.ecsv"),
+                run["filament_ids"],
+            )
+            result.spines = cache(lambda: read_table(run.folder / "spines.ecsv"))
 
     def add_catalog(self, table: Table, name: str | None, catalog: Any = None) -> None:
         """Give the last segmentation its table, and the ids and spines of a `filaments.Catalog`."""

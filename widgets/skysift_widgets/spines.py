@@ -7,14 +7,13 @@ from astropy.table import Table
 
 from .grid import Window
 from .layers import Placement
-from .table import plain
 
 
 def polylines(spines: Table, placement: Placement, near: float | None = None) -> Any:
     """Return the X and Y of every vertex, and the index at which each branch starts."""
-    ids, branches = plain(spines["id"]), plain(spines["branch"])
+    ids, branches = np.asarray(spines["id"]), np.asarray(spines["branch"])
     starts = np.flatnonzero((np.diff(ids, prepend=-1) != 0) | (np.diff(branches, prepend=-1) != 0))
-    x, y = placement.plot_coordinates(plain(spines["x"]), plain(spines["y"]), near)
+    x, y = placement.plot_coordinates(np.asarray(spines["x"]), np.asarray(spines["y"]), near)
     # A branch that crosses the seam stays in the turn where it starts.
     firsts = np.repeat(x[starts], np.diff(starts, append=len(x)))
     return placement.grid.nearest_turn(x, firsts), y, starts

@@ -3,7 +3,7 @@
 // A copy of BokehJS of our own, so that other plots on the page may use any version.
 function bokeh() {
   const page = (window.skysift ??= { libraries: {}, stages: [] })
-  return (page.libraries[BOKEH_VERSION] ??= loadBokeh())
+  return (page.libraries[BOKEH_VERSION] ??= loadBokeh.call({}))
 }
 
 // Draws a Bokeh document in `element`, and wires what needs no Python. `tell` hears the rest.
@@ -52,9 +52,15 @@ async function mount(element, scene, tell) {
   x.change.connect(moved)
   y.change.connect(moved)
   locate()
-  strip?.on_event("tap", (_, event) => centre(event.x, strip.y_range.start / 2 + strip.y_range.end / 2))
+  strip?.on_event("tap", (event) => centre(event.x, strip.y_range.start / 2 + strip.y_range.end / 2))
   for (const panel of panels) {
-    const report = (kind) => (_, { x: px, y: py }) => {
+    views.get_one(panel).canvas_view.events_el.style.outline = "none"
+    // Tools move every range of a plot, but captions and colour bars have to stay.
+    for (const ranges of [panel.extra_x_ranges, panel.extra_y_ranges]) {
+      const range = ranges.screen ?? ranges.get("screen"), { start, end } = range
+      range.change.connect(() => range.setv({ start, end }, { silent: true }))
+    }
+    const report = (kind) => ({ x: px, y: py }) => {
       if (px >= x.start && px <= x.end && py >= y.start && py <= y.end) tell({ kind, x: px, y: py })
     }
     panel.on_event("mousemove", report("hover"))
@@ -97,15 +103,14 @@ function renderLive({ model, el }) {
     clearTimeout(busy)
     busy = null
     if (!waiting.length) return
-    const { buffer, ...request } = waiting.shift()
     busy = setTimeout(() => {
       readout.textContent = "Waiting for the kernel. If it was restarted, run this cell again."
       busy = null
     }, 5000)
-    model.send(request, undefined, buffer ? [buffer] : [])
+    model.send(waiting.shift())
   }
   const tell = (request) => {
-    if (["view", "hover", "order"].includes(request.kind))
+    if (["view", "hover"].includes(request.kind))
       waiting = waiting.filter((other) => other.kind !== request.kind)
     waiting.push(request)
     if (busy === null) next()
@@ -118,16 +123,17 @@ function renderLive({ model, el }) {
     if (!table) return
     table.source.selected.properties.indices.change.connect(() => {
       const [row] = table.source.selected.indices
-      if (!applying && row !== undefined) tell({ kind: "row", row })
+      if (!applying && row !== undefined) tell({ kind: "row", row: table.source.get_array("_row")[row] })
     })
-    // The table sorts itself; "next row" in the kernel has to follow its order.
+    // The table holds one page, so the kernel does the sorting. Bokeh has no event for a sort;
+    // this is what it calls after one.
     const rows = stage.views.get_one(table)
-    const order = () =>
-      setTimeout(() => tell({ kind: "order", buffer: Int32Array.from(rows.data.index).buffer }))
-    table.view.change.connect(order)
-    rows.el.addEventListener("click", (event) => {
-      if (event.composedPath().some((node) => node.matches?.(".slick-header-column"))) order()
-    })
+    table.update_sort_columns = ([first]) => {
+      rows.data.sort = () => {}
+      rows.updateGrid()
+      rows.grid.scrollRowToTop(0)
+      if (first) tell({ kind: "sort", name: first.sortCol.field, ascending: first.sortAsc })
+    }
   }
 
   const apply = async (message, buffers) => {

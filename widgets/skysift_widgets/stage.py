@@ -38,7 +38,7 @@ def _script() -> str:
     library = "\n;".join(parts)
     return (
         f'const BOKEH_VERSION = "{bokeh.__version__}"\n'
-        f"function loadBokeh() {{ return function () {{\n{library}\n;return this.Bokeh }}.call({{}}) }}\n"
+        f"function loadBokeh() {{\n{library}\n;return this.Bokeh }}\n"
         + (files(__package__) / "stage.js").read_text(encoding="utf-8")
     )
 
@@ -116,7 +116,7 @@ class Stage(anywidget.AnyWidget):
         if message:
             self.send(message, buffers)
 
-    def _receive(self, _: Any, request: dict[str, Any], buffers: list[Any]) -> None:
+    def _receive(self, _: Any, request: dict[str, Any], _buffers: Any) -> None:
         with self.changing() as message:
             message["reply"] = True
             if request["kind"] == "open" and self._changed:
@@ -125,6 +125,9 @@ class Stage(anywidget.AnyWidget):
                 self._events.clear()
                 message["scene"] = _scene(self._root)
             try:
-                self._answer(*buffers, **request)
+                self._answer(**request)
             except (InputError, OSError) as error:
                 message |= {"text": str(error), "error": True}
+            except Exception as error:
+                message |= {"text": f"{error!r}; see JupyterLab's log console.", "error": True}
+                raise

@@ -1,4 +1,4 @@
-"""The catalogue beside a viewer: rows that sort in the browser, and filters that the user types."""
+"""The catalogue beside a viewer: sorted and filtered here, and sent a page at a time."""
 
 import html
 import operator
@@ -9,11 +9,8 @@ from typing import Any
 import numpy as np
 from astropy.table import Table
 from bokeh.models import (
-    AllIndices,
-    CDSView,
     ColumnDataSource,
     DataTable,
-    IndexFilter,
     ScientificFormatter,
     StringFormatter,
     TableColumn,
@@ -24,8 +21,13 @@ from skysift.errors import InputError
 from skysift.parameters import suggest
 from skysift.vetting import DECISIONS
 
+from .panels import unit_text
+
 #: The most numbers that a report's table holds.
 REPORT_CELLS = 1_000_000
+#: The rows that the browser holds at once; it would take seconds to sort a whole survey's.
+PAGE = 1000
+TEXT = np.dtypes.StringDType()
 _COLOURS = ("#80868f", "#1a9850", "#d73027", "#c98a00")
 _COMPARISONS = {
     **{"<=": operator.le, "≤": operator.le, ">=": operator.ge, "≥": operator.ge},
@@ -63,14 +65,14 @@ def matching(columns: Mapping[str, np.ndarray], text: str) -> np.ndarray:
         if not (found := _CLAUSE.fullmatch(clause)):
             if re.search("[<>=≤≥]", clause):
                 raise InputError(f"{clause!r} is not a filter; write one as 'id > 10'.")
-            texts = (np.strings.lower(v) for v in columns.values() if v.dtype.kind == "U")
+            texts = (np.strings.lower(v) for v in columns.values() if v.dtype.kind in "UT")
             keep &= np.any([np.strings.find(v, clause.lower()) >= 0 for v in texts], axis=0)
             continue
         name, sign, wanted = found.groups()
         if name.lower() not in names:
             raise InputError(f"There is no column {name!r}; {suggest(name, columns)}")
         values, wanted = columns[names[name.lower()]], wanted.strip("'\"").lower()
-        if values.dtype.kind == "U":
+        if values.dtype.kind in "UT":
             keep &= _COMPARISONS[sign](np.strings.lower(values), wanted)
             continue
         try:
@@ -103,48 +105,41 @@ class CatalogTable:
     ) -> None:
         tables = list(catalogs.values())
         shared = [n for n in tables[0].colnames if all(n in t.colnames for t in tables)]
-        self.columns = {n: np.concatenate([plain(t[n]) for t in tables]) for n in shared}
+        self.columns = {name: _joined([plain(t[name]) for t in tables]) for name in shared}
         self.columns |= extra
         self.counts = [len(table) for table in tables]
         if len(tables) > 1:
-            self.columns["run"] = np.repeat(list(catalogs), self.counts)
-        self.order = np.arange(sum(self.counts))
-        self.shown = [name for name in ("run", *shown) if name in self.columns]
-        self.source = ColumnDataSource({name: _cells(self.columns[name]) for name in self.shown})
+            self.columns["run"] = np.repeat(np.array(list(catalogs), TEXT), self.counts)
+        self.order = self._sorted = np.arange(sum(self.counts))
+        self.page, self._wanted = self.order[:0], np.ones(len(self.order), bool)
+        self.shown = [name for name in dict.fromkeys(("run", *shown)) if name in self.columns]
+        self.source = ColumnDataSource({name: [] for name in self.shown})
         units = {name: getattr(tables[0][name], "unit", None) for name in shared}
         self.figure = DataTable(
             source=self.source,
-            view=CDSView(),
             columns=[self._column(name, units.get(name)) for name in self.shown],
             width=size[0],
             height=size[1],
             index_position=None,
             multi_selectable=False,
+            reorderable=False,
             row_height=22,
             stylesheets=[_STYLE],
             name="table",
         )
 
     def _column(self, name: str, unit: Any) -> TableColumn:
-        kind, position = self.columns[name].dtype.kind, name in ("l", "b", "RA", "Dec")
-        formatter: Any = StringFormatter(text_align="left" if kind == "U" else "right")
-        if kind == "f":
-            digits = (
-                4
-                if position
-                else 0
-                if np.nanmin(abs(self.columns[name]), initial=1e3) >= 1e3
-                else 2
-            )
-            formatter = ScientificFormatter(
-                precision=max(digits, 1), power_limit_low=-9 if position else -2, text_align="right"
-            )
+        values, position = self.columns[name], name in ("l", "b", "RA", "Dec")
+        formatter: Any = StringFormatter()
+        if values.dtype.kind == "f":
+            digits = {"precision": 4, "power_limit_low": -9} if position else {"precision": 2}
+            formatter = ScientificFormatter(**{"power_limit_low": -2} | digits)
         if name == "decision":
-            formatter.update(font_style="bold", text_color=factor_cmap(name, _COLOURS, DECISIONS))
-        below = "deg" if position else unit.to_string("unicode") if unit else ""
+            formatter.text_color = factor_cmap(name, _COLOURS, DECISIONS)
+        below = "deg" if position else unit_text(unit)[2:-1]
         # Headers, unlike cells, are HTML.
         title = f"{html.escape(name)}<br><small>{html.escape(below)}</small>"
-        width = {"id": 45, "note": 120, "decision": 85}.get(name, 70)
+        width = {"id": 50, "note": 90, "decision": 90, "rel": 40}.get(name, max(64, 8 * len(name)))
         return TableColumn(field=name, title=title, formatter=formatter, width=width)
 
     def locate(self, row: int) -> tuple[int, int]:
@@ -154,41 +149,62 @@ class CatalogTable:
 
     def keep(self, wanted: np.ndarray) -> None:
         """List only these rows."""
-        if wanted.sum() == len(self.order) and wanted[self.order].all():
-            return
-        still = self.order[wanted[self.order]]
-        self.order = np.r_[still, np.setdiff1d(np.flatnonzero(wanted), still)]
-        rows = np.flatnonzero(wanted).tolist()
-        self.figure.view.filter = AllIndices() if wanted.all() else IndexFilter(rows)
+        self._wanted, self.order = wanted, self._sorted[wanted[self._sorted]]
+
+    def sort(self, name: str, *, ascending: bool) -> None:
+        """Order the rows by a column, with blanks last either way."""
+        values = self.columns[name]
+        ranks = values if values.dtype.kind == "f" else np.unique(values, return_inverse=True)[1]
+        self._sorted = np.argsort(ranks if ascending else -ranks, kind="stable")
+        self.keep(self._wanted)
 
     def beside(self, row: int | None, step: int) -> int | None:
-        """Return the row listed ``step`` places on; the first if ``row`` is not listed."""
-        places = np.flatnonzero(self.order == row)
-        at = places[0] + step if places.size else 0
-        return int(self.order[at]) if 0 <= at < len(self.order) else None
+        """Return the listed row after or before ``row``, which need not be listed itself."""
+        if row is None:
+            return int(self.order[0]) if len(self.order) else None
+        at = int(np.flatnonzero(self._sorted == row)[0])
+        rest = self._sorted[at + 1 :] if step > 0 else self._sorted[:at][::-1]
+        rest = rest[self._wanted[rest]]
+        return int(rest[0]) if len(rest) else None
 
-    def update(self, columns: Mapping[str, np.ndarray]) -> None:
-        """Replace columns, sending the browser only the cells that differ."""
-        patches = {
-            name: [(int(k), str(new[k])) for k in np.flatnonzero(new != self.columns[name])]
-            for name, new in columns.items()
-        }
-        self.columns |= columns
-        if patches := {name: cells for name, cells in patches.items() if cells}:
-            self.source.patch(patches)
+    def send(self, row: int | None, *, changed: bool = False, top: bool = False) -> int:
+        """Show the page that holds ``row``, or the ``top`` one, and return where it starts."""
+        places = np.flatnonzero(self.order == row)
+        start = 0 if top or not places.size else int(places[0]) // PAGE * PAGE
+        page = self.order[start : start + PAGE]
+        if changed or not np.array_equal(page, self.page):
+            self.page, self.source.data = (
+                page,
+                self._cells(page, {"_row": np.arange(len(self._wanted))}),
+            )
+        self.source.selected.indices = np.flatnonzero(page == row).tolist()
+        return start
+
+    def _cells(self, rows: np.ndarray, hidden: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        columns = {name: self.columns[name] for name in self.shown} | dict(hidden)
+        return {name: _for_browser(values[rows]) for name, values in columns.items()}
 
     def freeze(self, places: np.ndarray) -> int:
-        """Add each row's (X, Y, span) for a report to go to, and return how many rows fit in it."""
-        data = dict(self.source.data) | dict(
-            zip(("_x", "_y", "_span"), map(_cells, places), strict=True)
-        )
+        """Hold every listed row that a report has room for, the largest first, and count them.
+
+        ``places`` has the X, Y and width of the view that each row leads to.
+        """
+        hidden = dict(zip(("_x", "_y", "_span"), places, strict=True))
         # A cell of text takes about three times the room of a number.
-        count = REPORT_CELLS // sum(3 if isinstance(cells, list) else 1 for cells in data.values())
-        self.source.data = {name: cells[:count] for name, cells in data.items()}
-        return min(count, places.shape[1])
+        room = 3 + sum(1 if self.columns[name].dtype.kind in "fiu" else 3 for name in self.shown)
+        largest = np.argsort(-places[2, self.order], kind="stable")[: REPORT_CELLS // room]
+        rows = self.order[np.sort(largest)]
+        selected = self.page[self.source.selected.indices]
+        self.page, self.source.data = rows, self._cells(rows, hidden)
+        self.source.selected.indices = np.flatnonzero(np.isin(rows, selected)).tolist()
+        return len(rows)
 
 
-def _cells(values: np.ndarray) -> Any:
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _for_browser(values: np.ndarray) -> Any:
     if values.dtype.kind == "b":
         return np.where(values, "yes", "no").tolist()
     if values.dtype.kind in "fiu":

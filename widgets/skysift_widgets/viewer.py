@@ -54,9 +54,9 @@ class Viewer(w.VBox):
         self.progress = w.Output()
         self.styles = StyleControls(self)
         self.place = entry(
-            "Go to", " ".join(grid.names) + ", or an id", 190, self.acting(self.go_to)
+            "Go to", " ".join(grid.names) + ", or an id", 160, self.acting(self.go_to)
         )
-        self.file_name = entry("Save", "view.pdf or view.fits", 190, self.acting(self.save))
+        self.file_name = entry("Save", "a.pdf or a.fits", 160, self.acting(self.save))
         whole = self.canvas.around(*grid.bounds.centre, self.canvas.whole)
         self.whole = button("Whole map", self.acting(lambda: self.look_at(whole)))
 
@@ -127,7 +127,7 @@ class Viewer(w.VBox):
                 raise failure
         self.canvas.restyle(*panels)
 
-    def _answer(self, *buffers: Any, kind: str, **request: Any) -> None:
+    def _answer(self, kind: str, **request: Any) -> None:
         if kind == "open":
             self.say(self.status)
         elif kind == "view":
@@ -137,7 +137,7 @@ class Viewer(w.VBox):
         elif kind == "tap":
             self.tap(**request)
         elif self.listing is not None:
-            self.listing.answer(kind, *buffers, **request)
+            self.listing.answer(kind, **request)
 
     def hover(self, x: float, y: float) -> None:
         """Read out the place at plot coordinates."""
@@ -228,7 +228,7 @@ class Viewer(w.VBox):
             self.styles.panel.cutout(self.canvas.view).write(path)
         else:
             with atomic_path(path) as partial:
-                draw_figure(self.canvas, sharpness=3).savefig(partial, dpi=300)
+                draw_figure(self.canvas, 300).savefig(partial)
         self.say(f"Saved {path}")
         return path
 
@@ -240,7 +240,7 @@ class Viewer(w.VBox):
             return (
                 super()._repr_mimebundle_(**options) | text | {"image/png": thumbnail(self.canvas)}
             )
-        draw_figure(self.canvas).savefig(picture := io.BytesIO(), format="png", dpi=100)
+        draw_figure(self.canvas, 100).savefig(picture := io.BytesIO(), format="png")
         page = standalone(self.root, picture.getvalue(), self._freeze())
         return text | {"image/png": picture.getvalue(), "text/html": page}
 
