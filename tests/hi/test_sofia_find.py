@@ -180,7 +180,7 @@ def test_diagnostic_files_are_written(cube, tmp_path, mode, noise):
         ({"settings": {"linker.enable": False}}, "linker.enable = false"),
         ({"settings": {"input.region": [90, 99, 0, 9, 0, 9]}}, "lies outside the cube"),
         ({"settings": {"input.noise": "absent.fits"}}, "input.noise: .*absent.fits does not exist"),
-        ({"settings": {"flag.region": [0, 99] * 3}}, "the cube to be searched is blank"),
+        ({"settings": {"flag.region": [0, 99] * 3}}, "the cube is blank"),
     ],
 )
 def test_bad_input_is_named(cube, options, message):
@@ -193,5 +193,5 @@ def test_the_method_and_the_cube_are_checked(cube):
         hi.find(cube, method="sophia")
     with pytest.raises(InputError, match="Expected a Cube"):
         find(cube.data)
-    with pytest.raises(InputError, match="without negative values"):
+    with pytest.raises(InputError, match="has no negative values"):
         find(cube.with_data(abs(cube.data)))

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skysift import InputError, hi
+from skysift.hi.sofia.parfile import read_positions
 
 TEXT = (
     "# A survey\nscfind.threshold = 3.5 # faint\nscfind.kernelsXY = 0, 4\ndilation.enable = true\n"
@@ -55,6 +56,7 @@ def test_files_read_the_same_however_they_were_saved(read, text):
         ("flag.auto = true\nflag.radiusSpatial = 2", "flag.radiusSpatial .* is not supported"),
         ("\nscfind.threshold 4", "line 2: expected 'key = value'"),
         (TEXT.encode("utf-16"), "not plain text"),
+        ("\n", "is empty"),
     ],
 )
 def test_what_cannot_be_obeyed_is_refused_by_name(read, text, message):
@@ -76,6 +78,15 @@ def test_the_later_of_fmin_and_min_snr_wins(read):
 def test_named_files_are_found_beside_the_settings(read, tmp_path):
     (tmp_path / "noise.fits").touch()
     assert read("input.noise = noise.fits")["input.noise"] == str(tmp_path / "noise.fits")
+
+
+@pytest.mark.parametrize("row", ["28.5 -3", "28.5,-3,", '"28.5";"-3"', ",\n28.5\t-3 # a quasar"])
+def test_positions_are_read_however_they_are_separated(tmp_path, row):
+    (tmp_path / "at.csv").write_text(row)
+    assert read_positions(tmp_path / "at.csv").tolist() == [[28.5, -3]]
+    (tmp_path / "at.csv").write_text("01:54:00 +36:00:00")
+    with pytest.raises(InputError, match="line 1: expected a longitude and a latitude in degrees"):
+        read_positions(tmp_path / "at.csv")
 
 
 def test_users_text_stays_text_in_a_notebook():

@@ -1,8 +1,9 @@
 """The finders that mark voxels: smooth-and-clip, and a plain threshold."""
 
 import math
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,23 +108,38 @@ class _Clipped(NamedTuple):
 
 @dataclass(frozen=True)
 class _Pass:
-    """One smoothing of a cube whose marked voxels are replaced by ``replacement``."""
+    """One smoothing of a cube whose marked voxels are replaced by ``replacement``.
+
+    Given the codes of a ``channel_estimator``, each smoothed channel is divided by its own noise.
+    """
 
     data: Any
     mask: BitMask
     smoothing: Kernel
     replacement: float
+    channel_estimator: tuple[int, int] | None = None
 
-    def slabs(self, box: Box) -> Any:
-        return smooth_piece(self.data, self.mask.words, self.replacement, self.smoothing, *box[:2])
+    def slabs(self, box: Box) -> Iterator[tuple[int, np.ndarray]]:
+        marks, (_, ny, nx) = self.mask.words, self.mask.shape
+        for z, slab in smooth_piece(self.data, marks, self.replacement, self.smoothing, *box[:2]):
+            if self.channel_estimator is not None:
+                planes, padding = slab.reshape(len(slab), -1), slab[0].size - ny * nx
+                noise = estimate_rows(planes, *self.channel_estimator, padding=padding)
+                planes /= np.where(noise > 0, noise, np.nan).astype(np.float32)[:, None]
+            yield z, slab
+
+    @property
+    def row_bytes(self) -> int:
+        """The memory that a piece needs for each of its rows."""
+        channels = 2 * self.smoothing.reach_z + 3 * LEAST_STEP
+        return 4 * LANES * words_for(self.mask.shape[2]) * channels
 
     def pieces(self, voxels: int = _PIECE_VOXELS) -> list[Box]:
         """Cut the cube into bands of rows, and those into runs of channels."""
         (nz, ny, nx), budget = self.mask.shape, self.mask.budget
-        row_bytes = 4 * LANES * words_for(nx) * (2 * self.smoothing.reach_z + 3 * LEAST_STEP)
-        rows = max(_RING_BYTES // row_bytes, 8 * self.smoothing.reach_xy)
-        bands = -(-ny // max(min(rows, budget.worker_bytes // (2 * row_bytes)), 4))
-        rows = -(-ny // bands)
+        rows = max(_RING_BYTES // self.row_bytes, 8 * self.smoothing.reach_xy)
+        bands = -(-ny // max(min(rows, budget.worker_bytes // (2 * self.row_bytes)), 4))
+        rows = ny if self.channel_estimator else -(-ny // bands)
         voxels = min(voxels, 8 * budget.worker_bytes, nz * ny * nx // (4 * worker_count()))
         runs = -(-nz // max(voxels // (rows * nx), 8 * self.smoothing.reach_z, 4))
         return [tile.core for tile in tiles((nz, ny, nx), (-(-nz // runs), rows, nx))]
@@ -157,6 +173,8 @@ class _Pass:
     def guess_noise(self, statistic: int, side: int) -> float:
         """Return the noise in a few short strips that are spread evenly over the cube."""
         nz, ny, nx = self.mask.shape
+        if self.channel_estimator:
+            return 1.0
         if self.mask.size < _PILOT_FROM_VOXELS:
             return math.nan
 
@@ -221,12 +239,10 @@ def _noise(data: Held, settings: SofiaSettings, section: str) -> float:
     noise = sample_noise(data.sample, data.shape, *estimator(settings, section))
     if not noise > 0:
         side = settings[f"{section}.fluxRange"]
-        lacking = "zero or blank" if side == "full" else f"without {side} values"
-        cause = "blank" if np.isnan(data.sample).all() else lacking
-        raise InputError(
-            f"The noise cannot be measured with {section}.fluxRange = {side}: "
-            f"the cube to be searched is {cause}."
-        )
+        cause = "the cube is mostly zero" if side == "full" else f"the cube has no {side} values"
+        if np.isnan(data.sample).all():
+            cause = "the cube is blank, or flagging or noise scaling has left it so"
+        raise InputError(f"The noise cannot be measured ({section}.fluxRange = {side}): {cause}.")
     return noise
 
 
@@ -244,18 +260,21 @@ def _kernels(shape: tuple[int, ...], settings: SofiaSettings) -> list[Kernel]:
 def _smooth_and_clip(cube: Cube, data: Held, mask: BitMask, settings: SofiaSettings) -> None:
     kernels, noise = _kernels(data.shape, settings), _noise(data, settings, "scfind")
     threshold, replacement = settings["scfind.threshold"], settings["scfind.replacement"] * noise
-    store = None
-    if settings["scaleNoise.enable"] and settings["scaleNoise.scfind"]:
-        room = data.budget.limit // 4
-        store = new_array(data.shape, np.float32, memory=room)
+    rescale = settings["scaleNoise.enable"] and settings["scaleNoise.scfind"]
+    store = cache(partial(new_array, data.shape, np.float32, memory=data.budget.limit // 4))
+    # A working cube that is in a scratch file leaves its half of the budget free.
+    room = data.budget.worker_bytes * (1 if isinstance(data.values, np.ndarray) else 2)
     label = progress_label("Smooth and clip", data.shape)
     for smoothing in progress_bar(iterable=kernels, desc=label, disable=not label):
         if smoothing == Kernel():
             _Pass(data.values, mask, smoothing, -1.0).clip(threshold * noise)
             continue
         step = _Pass(data.values, mask, smoothing, replacement)
-        if store is not None:
-            smoothed = cube.with_data(Derived(step.stored(store), budget=data.budget))
+        channels_fit = step.row_bytes * data.shape[1] <= room
+        if rescale and settings["scaleNoise.mode"] == "spectral" and channels_fit:
+            step = replace(step, channel_estimator=estimator(settings, "scaleNoise"))
+        elif rescale:
+            smoothed = cube.with_data(Derived(step.stored(store()), budget=data.budget))
             step = _Pass(scale_noise(smoothed, settings).data, mask, Kernel(), -1.0)
         step.measure_and_clip(threshold, *estimator(settings, "scfind"))
 

@@ -232,7 +232,7 @@ def estimate_windows(
     for n in range(len(windows)):
         if skip >= 0:
             values, start, stop = flat, windows[n, 0, 0] * nx, windows[n, 0, 1] * nx
-            origin, size = start + skip - 1, nx
+            origin, size = start + skip - 1, windows[n, 2, 1]
         else:
             values, start, stop = buffer, 0, 0
             x0, width = windows[n, 2, 0], windows[n, 2, 1] - windows[n, 2, 0]
@@ -253,11 +253,14 @@ def estimate_windows(
         results[n] = _estimate(values, start, stop, origin, size, statistic, side, spare)
 
 
-def estimate_rows(rows: np.ndarray, statistic: int, side: int, *, skip: int = 1) -> np.ndarray:
-    """Return a statistic of each row of a two-dimensional array."""
+def estimate_rows(
+    rows: np.ndarray, statistic: int, side: int, *, skip: int = 1, padding: int = 0
+) -> np.ndarray:
+    """Return a statistic of each row of an array. ``padding`` of its blanks are not voxels."""
     count, length = rows.shape
     windows = np.zeros((count, 3, 2), np.int64)
     windows[:, 0] = np.arange(count)[:, None] + [0, 1]
+    windows[:, 2, 1] = length - padding
     spare, results = np.empty(length, np.float32), np.empty(count)
     block = np.ascontiguousarray(rows, np.float32).reshape(count, 1, length)
     estimate_windows(block, windows, statistic, side, skip, spare, spare, results)

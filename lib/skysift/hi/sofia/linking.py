@@ -156,6 +156,9 @@ def link(cube: Cube, mask: Any, settings: SettingsLike = None) -> Detections:
         The working cube.
     mask : Cube or array
         On the same grid; any value but zero marks a voxel.
+    settings
+        Groups with a negative sum, which `assess_reliability` needs, are kept only under
+        ``reliability.enable`` or ``linker.keepNegative``.
     """
     settings = as_settings(settings)
     if not settings["linker.enable"]:

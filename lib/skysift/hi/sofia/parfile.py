@@ -1,6 +1,7 @@
 """Read SoFiA's parameter files and the lists of sky positions that they name."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -26,6 +27,8 @@ def _lines(path: Path) -> list[tuple[int, str]]:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if not text.strip():
+        raise InputError(f"{path} is empty.")
     if "\0" in text:
         raise InputError(f"{path} is not plain text; save it as UTF-8.")
     lines = enumerate((line.partition("#")[0].strip() for line in text.splitlines()), 1)
@@ -90,8 +93,10 @@ def read_positions(path: str) -> np.ndarray:
     """Return (n, 2) longitudes and latitudes from two columns of degrees."""
     positions = []
     for number, line in _lines(Path(path).expanduser()):
+        if not (cells := re.findall(r'[^\s,;"]+', line)):
+            continue
         try:
-            longitude, latitude = map(float, line.replace(",", " ").split())
+            longitude, latitude = map(float, cells)
             if not (abs(longitude) <= 360 and abs(latitude) <= 90):
                 raise ValueError
         except ValueError:

@@ -44,13 +44,13 @@ def _plot_pair(axes: Any, result: Reliability, points: np.ndarray, pair: list[in
 
 def _plot_skellam(axes: Any, densities: Densities, scale: float) -> None:
     values = np.sort(densities.skellam(scale, _SKELLAM_POINTS))
-    median, grid = np.median(values), np.linspace(-4, 4, 161)
-    axes.plot(grid, ndtr(grid), c="0.5", ls="--", label="pure noise")
+    grid = np.linspace(-4, 4, 161)
+    axes.plot(grid, ndtr(grid), c="0.5", ls="--", label="a kernel that fits")
     # The kernel is not normalised, so only the centre and the shape can be compared.
     axes.ecdf(values / (values.std() or 1), c=_NEGATIVE, label="at the negatives")
     axes.axvline(0, c="0.85", lw=0.8, zorder=0)
     axes.set(xlim=(-4, 4), xlabel="(P - N) / √(P + N), over its spread", ylabel="cumulative share")
-    axes.set_title(f"Skellam test: median {median:.2f} at scale {scale:.2g}", fontsize="medium")
+    axes.set_title(f"Skellam test at kernel scale {scale:.2g}", fontsize="medium")
     axes.legend(loc="upper left", fontsize="small")
 
 

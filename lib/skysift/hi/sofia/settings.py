@@ -31,7 +31,9 @@ def _number(low: float = -math.inf, high: float = math.inf, *, whole: bool = Fal
             value = float(text or 0)  # SoFiA reads an empty number as zero, and users rely on it
         except ValueError:
             raise ValueError(wanted) from None
-        if not (math.isfinite(value) and low <= value <= high) or (whole and value % 1):
+        if not (math.isfinite(value) and low <= value <= high) or (
+            whole and (value % 1 or abs(value) > 1e15)
+        ):
             raise ValueError(wanted)
         return int(value) if whole else value
 

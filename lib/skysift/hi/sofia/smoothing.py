@@ -182,6 +182,7 @@ def smooth_piece(
     rows = aligned(1 << (2 * reach + _ROW_BATCH - 1).bit_length(), pitch)
     ring = min(2 * reach_z + step, nz)
     planes, out = aligned(ring, count, pitch), aligned(step, count, pitch)
+    out[..., words * LANES :] = np.nan
     known = np.empty((ring, count, words), np.int64)
 
     ready = max(zs.start - reach_z, 0)
