@@ -8,6 +8,7 @@ from .simd import (
     LANES,
     at_least,
     count_bits,
+    first_bits,
     kernel,
     load_some,
     lowest_bit,
@@ -234,16 +235,17 @@ def estimate_windows(
             values, start, stop = flat, windows[n, 0, 0] * nx, windows[n, 0, 1] * nx
             origin, size = start + skip - 1, windows[n, 2, 1]
         else:
-            values, start, stop = buffer, 0, 0
+            values, start, stop, size = buffer, 0, 0, 0
             x0, width = windows[n, 2, 0], windows[n, 2, 1] - windows[n, 2, 0]
             for z in range(windows[n, 0, 0], windows[n, 0, 1]):
                 for y in range(windows[n, 1, 0], windows[n, 1, 1]):
                     source = (z * ny + y) * nx + x0
                     # Whole vectors are copied; the next row overwrites the surplus.
                     for x in range(0, width, LANES):
-                        store(buffer, stop + x, load_some(flat, source + x, len(flat) - source - x))
+                        vector = load_some(flat, source + x, len(flat) - source - x)
+                        store(buffer, stop + x, vector)
+                        size += count_bits(at_least(vector, vector) & first_bits(width - x))
                     stop += width
-            size = _count(buffer, start, stop, np.int64(0), np.float32(0))
             if size < _FEWEST_IN_WINDOW:
                 results[n] = np.nan
                 continue

@@ -1,7 +1,7 @@
 """How a search spends its memory: arrays derived by the slice, and the stored working cube."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
@@ -130,20 +130,24 @@ def sample_stride(shape: tuple[int, ...]) -> int:
     return 1 if stride < 2 else stride - (stride % shape[2] == 0)
 
 
-def _read_slabs(data: Any, label: str | None) -> Iterator[tuple[Box, np.ndarray, np.ndarray]]:
-    """Yield each slab's box, its values and those of them that belong to the noise sample."""
-    boxes, stride = data.budget.slabs(data.shape), sample_stride(data.shape)
-    blocks = in_threads(data.__getitem__, boxes, label=label)
-    for box, block in zip(boxes, blocks, strict=True):
+def _sample_and_store(data: Any, store: Any) -> np.ndarray:
+    """Read a cube once, to return its `noise_sample` and to fill ``store`` unless that is None."""
+    stride = sample_stride(data.shape)
+
+    def read(box: Box) -> np.ndarray:
+        block = data[box]
+        if store is not None:
+            store[box] = block
         first = (data.size - flat_start(box, data.shape)) % stride
-        yield box, block, block.ravel()[first::stride].copy()
+        return block.ravel()[first::stride].copy()
+
+    label = progress_label("Reading", data.shape)
+    return np.concatenate(list(in_threads(read, data.budget.slabs(data.shape), label=label)))
 
 
 def noise_sample(data: Any) -> np.ndarray:
     """Return the voxels on which SoFiA measures a whole cube's noise, in flat order."""
-    if isinstance(data, Held):
-        return data.sample
-    return np.concatenate([sample for _, _, sample in _read_slabs(as_floats(data), None)])
+    return data.sample if isinstance(data, Held) else _sample_and_store(as_floats(data), None)
 
 
 def progress_label(label: str, shape: tuple[int, ...]) -> str | None:
@@ -169,11 +173,7 @@ class Held(LazyArray):
         self.shape, self.dtype, self.budget = data.shape, data.dtype, data.budget
         self.noise, self.flags = noise, flags
         self.values = new_array(self.shape, self.dtype, memory=self.budget.limit // 2)
-        samples = []
-        for box, block, sample in _read_slabs(data, progress_label("Preparing", self.shape)):
-            self.values[box] = block
-            samples.append(sample)
-        self.sample = np.concatenate(samples)
+        self.sample = _sample_and_store(data, self.values)
 
     def _read(self, box: Box) -> np.ndarray:
         block = self.values[box]
