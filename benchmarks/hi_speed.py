@@ -15,6 +15,8 @@ import sys
 import time
 from pathlib import Path
 
+from processes import timed
+
 
 def search(cube_path, par, base, memory_limit=None):
     """What a user's script does. It also prints the time of each stage."""
@@ -58,17 +60,6 @@ def compare(ours, theirs):
     )
 
 
-def timed(command, log):
-    """Run a command and return its seconds and its peak resident bytes."""
-    start = time.perf_counter()
-    with log.open("w") as file:
-        process = subprocess.Popen(list(map(str, command)), stdout=file, stderr=subprocess.STDOUT)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command[0]} failed; see {log}")
-    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sofia", help="the SoFiA 2 program, built with OpenMP")
@@ -84,12 +75,11 @@ def main():
     cube, cubelet = (folder / f"{'x'.join(map(str, s))}.fits" for s in (options.shape, [96] * 3))
     for path in (cube, cubelet):
         if not path.exists():
-            timed([*script, "simulate", path, *path.stem.split("x")], folder / "simulate.log")
+            timed([*script, "simulate", path, *path.stem.split("x")])
     size = cube.stat().st_size
 
     def report(name, command):
-        log = folder / f"{name}.log"
-        runs = sorted((*timed(command, log), log.read_text()) for _ in range(options.repeats))
+        runs = sorted(timed(command, stderr=subprocess.STDOUT) for _ in range(options.repeats))
         seconds, peak, output = runs[len(runs) // 2]
         print(f"  {name}: {seconds:.2f} s, peak {peak / 1e9:.2f} GB", flush=True)
         for stages in map(json.loads, re.findall(r'{"preconditioning.*}', output)):
@@ -99,7 +89,7 @@ def main():
 
     for par in options.pars:
         print(f"{par.name} on {cube.name} ({size / 1e9:.2f} GB), {os.cpu_count()} cores")
-        timed([*script, "search", cubelet, par, folder / "cubelet"], folder / "compile.log")
+        timed([*script, "search", cubelet, par, folder / "cubelet"])
         report("cubelet", [*script, "search", cubelet, par, folder / "cubelet"])
         with cube.open("rb") as file:
             while file.read(2**24):
@@ -114,8 +104,7 @@ def main():
         theirs = report("sofia", [options.sofia, par, *files, *outputs])
         print(f"  {theirs / ours:.1f} times faster")
         masks = [folder / f"{name}_mask.fits" for name in ("skysift", "sofia")]
-        timed([*script, "compare", *masks], folder / "compare.log")
-        print("  " + (folder / "compare.log").read_text().strip(), flush=True)
+        print("  " + timed([*script, "compare", *masks]).output.strip(), flush=True)
 
 
 if __name__ == "__main__":

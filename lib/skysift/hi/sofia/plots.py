@@ -7,6 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.special import ndtr
 
+from skysift.drawing import new_figure
+
 from .reliability import Densities, Reliability, coordinates
 
 _TITLES = {
@@ -61,7 +63,7 @@ def plot_reliability(result: Reliability) -> Figure:
         result.settings["reliability.parameters"],
     )
     if not (enabled and len(result.table)):
-        figure = Figure(figsize=(6, 0.5))
+        figure = new_figure(6, 0.5)
         text = "There are no detections to plot." if enabled else "Reliability is switched off."
         figure.add_subplot().set_axis_off()
         figure.text(0.5, 0.5, text, ha="center", va="center")
@@ -70,7 +72,7 @@ def plot_reliability(result: Reliability) -> Figure:
     count = len(pairs) + (result.densities is not None)
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
-    figure = Figure(figsize=(4.4 * columns, 3.5 * rows), layout="constrained")
+    figure = new_figure(4.4 * columns, 3.5 * rows)
     panels = [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
     points = coordinates(result.table, names)
     for axes, (a, b) in zip(panels, pairs, strict=False):
