@@ -2,5 +2,5 @@
 
 import lazy_loader
 
-# Names load on first use (see __init__.pyi), so `import skysift` does not wait for astropy or torch.
+# Names load on first use (see __init__.pyi), so importing does not wait for astropy or torch.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

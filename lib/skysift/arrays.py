@@ -19,7 +19,7 @@ from .errors import InputError
 #: A result larger than this goes to a scratch file in the system's temporary folder (TMPDIR).
 IN_MEMORY_BYTES = 128 * 2**20
 _SKIPPABLE_BYTES = 8192  # Reading across a gap this long costs about as much as a seek.
-_RUN_BYTES = 4 * 2**20
+_RUN_BYTES = 16 * 2**20
 
 Box = tuple[slice, ...]
 

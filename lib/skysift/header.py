@@ -98,14 +98,15 @@ def _given_beam(value: Any) -> Beam:
     if isinstance(value, Beam):
         return value
     try:
-        parts = [u.Quantity(part) for part in (value if isinstance(value, tuple) else (value,))]
+        given = tuple(value.split(",")) if isinstance(value, str) else value
+        parts = [u.Quantity(part) for part in (given if isinstance(given, tuple) else (given,))]
         if 0 < parts[0].to_value(u.deg) < 90:
             return Beam(*(part.to(u.deg) for part in parts))
     except (TypeError, ValueError):
         pass
     raise InputError(
         f"beam={value!r} is not a beam; give its FWHM with a unit, such as '36 arcsec', "
-        "or a radio_beam.Beam."
+        "or major, minor and angle, such as '30 arcsec, 20 arcsec, 45 deg'."
     )
 
 

@@ -3,8 +3,11 @@
 import hashlib
 import json
 import platform
+import shutil
 import tempfile
 import time
+import uuid
+import weakref
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -40,7 +43,8 @@ class Recorder(Summarised, Generic[Checked]):
         self.timings: dict[str, float] = {}
         self._started, self._clock = datetime.now(UTC), time.perf_counter()
         self._inputs = parameters.inputs()
-        self._staging: tempfile.TemporaryDirectory[str] | None = None
+        self._staging = self.folder / f".partial-{uuid.uuid4().hex[:8]}"
+        weakref.finalize(self, shutil.rmtree, self._staging, ignore_errors=True)
         self._products: set[str] = set()
         self._earlier = self._earlier_products()
         try:
@@ -60,7 +64,7 @@ class Recorder(Summarised, Generic[Checked]):
         earlier = open_run(self.folder)
         if earlier.notebook != self.parameters.notebook:
             raise InputError(
-                f"{self.folder} holds a {earlier.notebook} run; give another output_dir."
+                f"{self.folder} holds a run of {earlier.notebook}; give another output_dir."
             )
         for name in earlier.products:
             refuse_overwrite(self.folder / name, self._inputs)
@@ -80,9 +84,8 @@ class Recorder(Summarised, Generic[Checked]):
     @property
     def staging(self) -> Path:
         """Whatever is written in this folder, at any depth, becomes a product."""
-        if self._staging is None:
-            self._staging = tempfile.TemporaryDirectory(prefix=".partial-", dir=self.folder)
-        return Path(self._staging.name)
+        self._staging.mkdir(exist_ok=True)
+        return self._staging
 
     def save(self, products: Mapping[str, Any]) -> None:
         """Write maps, cubes and tables under these file names."""
@@ -121,9 +124,7 @@ class Recorder(Summarised, Generic[Checked]):
             (staging / name).replace(self.folder / name)
         with atomic_path(self.folder / RECORD) as partial:
             partial.write_text(text)
-        if self._staging:
-            self._staging.cleanup()
-        self._staging = None
+        shutil.rmtree(staging)
         return open_run(self.folder)
 
 

@@ -1,12 +1,15 @@
 """The filament catalogue."""
 
+import csv
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from astropy.table import QTable
 
 from ..errors import InputError
+from ..files import PathLike, atomic_path
 from ..images import Summarised
 from ..maps import SkyMap
 from .columns import DESCRIPTIONS, FLAGS, observed_columns, spine_table
@@ -45,6 +48,24 @@ class Catalog(Summarised):
         )
         notes = {"notes": " ".join(self.table.meta["notes"])} if self.table.meta["notes"] else {}
         return {"filaments": f"{len(self.table):,}", "flagged": flags, **notes}
+
+    def write(self, folder: PathLike) -> None:
+        """Write ``filaments.ecsv``, ``spines.ecsv`` and ``filament_ids.fits`` in ``folder``."""
+        folder = Path(folder)
+        self.ids.write(folder / "filament_ids.fits")
+        _write_numbers(self.table, folder / "filaments.ecsv")
+        _write_numbers(self.spines, folder / "spines.ecsv")
+
+
+def _write_numbers(table: QTable, path: Path, rows: int = 50_000) -> None:
+    """Write ECSV in parts: astropy would hold the plane's 20 million values as strings at once."""
+    with atomic_path(path) as partial:
+        table[:0].write(partial, format="ascii.ecsv")
+        with partial.open("a", newline="") as file:
+            writer = csv.writer(file, delimiter=" ", lineterminator="\n")
+            for start in range(0, len(table), rows):
+                part = table[start : start + rows].columns.values()
+                writer.writerows(zip(*(np.asarray(c).tolist() for c in part), strict=True))
 
 
 def check_inputs(sky: SkyMap, distance: Any = None, conversion_factor: Any = None) -> None:

@@ -21,7 +21,7 @@ DESCRIPTIONS = {
     "width": "FWHM with the beam taken out; half the beam, as an upper limit, if unresolved",
     "width_err": "Standard error of width",
     "fwhm": "FWHM as observed, beam included",
-    "orientation": "Position angle of the long axis, from north through east (no WCS: +y through -x)",
+    "orientation": "Angle of the long axis, from north through east (no WCS: +y through -x)",
     "elongation": "Length over observed FWHM",
     "curvature": "Mean absolute change of direction along the spine",
     "contrast": "Crest over background, minus 1; blank unless the background is positive",
@@ -54,10 +54,11 @@ _NO_WCS_AXES = np.array([[-1.0, 0.0], [0.0, 1.0]])
 
 
 def _positions(sky: SkyMap, y: np.ndarray, x: np.ndarray) -> dict[str, u.Quantity]:
-    x = (x + 0.5) % sky.period - 0.5 if sky.period else x
+    """Return coordinates to a hundredth of a pixel, which keeps the files short."""
+    x, y = ((x + 0.5) % sky.period - 0.5 if sky.period else x).round(2), y.round(2)
     lon, lat = (np.nan * x, np.nan * y)
     if sky.wcs is not None and len(x):
-        lon, lat = lon_lat(sky.wcs, sky.within_turn(x), y)
+        lon, lat = np.round(lon_lat(sky.wcs, sky.within_turn(x), y), 8)
     return {"lon": lon * u.deg, "lat": lat * u.deg, "x": x * u.pix, "y": y * u.pix}
 
 
@@ -88,7 +89,7 @@ def observed_columns(
     pixel_area = np.abs(np.linalg.det(np.nan_to_num(axes[main])))
     across = pixel_area / along[main]
     east, north = np.einsum("nij,jn->in", axes[main], [np.cos(fit["angle"]), np.sin(fit["angle"])])
-    orientation = np.arctan2(east, north) % np.pi
+    orientation = np.arctan2(east, north)
     fwhm, length = fit["fwhm"] * across, lengths[main]
     width, unresolved = _deconvolve(sky, fwhm, orientation)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -106,7 +107,7 @@ def observed_columns(
         "width": width * angle,
         "width_err": np.where(unresolved, np.nan, fit["fwhm_err"] * across * fwhm / width) * angle,
         "fwhm": fwhm * angle,
-        "orientation": np.degrees(orientation) * u.deg,
+        "orientation": np.degrees(orientation).round(3) % 180 * u.deg,
         "elongation": elongation * u.one,
         "curvature": curvature * u.deg / angle,
         "contrast": (sign * fit["crest"] / positive - 1) * u.one,

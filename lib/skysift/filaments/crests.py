@@ -56,7 +56,7 @@ def _normal(spine: np.ndarray, k: int) -> tuple[float, float]:
 
 @kernel
 def cut_across(block: np.ndarray, spine: np.ndarray, step: float, count: int) -> np.ndarray:
-    """Return bilinear samples ``step`` apart at right angles, shaped ``(2 * count + 1, points)``."""
+    """Return samples ``step`` apart across the spine, shaped ``(2 * count + 1, points)``."""
     cuts = np.empty((2 * count + 1, len(spine)))
     for k in range(len(spine)):
         ny, nx = _normal(spine, k)

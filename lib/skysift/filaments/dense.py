@@ -37,7 +37,8 @@ class DenseDetector:
                 network = DenseUNet(**card["network"])
             network.load_state_dict(weights, assign=True)
             self.preprocessing = Preprocessing(**card["preprocessing"])
-            self.offsets = torch.tensor(card["logit_offsets"], device=where)[:, None, None]
+            pairs = [[item["offset"], item["slope"]] for item in card["outputs"]]
+            self.offsets, self.slopes = torch.tensor(pairs, device=where).T[..., None, None]
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             reason = " ".join(str(error).split())[:200]
             raise InputError(f"{folder} is not a filament model: {reason}") from None
@@ -53,7 +54,8 @@ class DenseDetector:
         with torch.inference_mode():
             inputs = torch.from_numpy(features)[None].to(self.device).permute(0, 3, 1, 2)
             logits = self.network(inputs)[0, :, :height, :width].contiguous()
-            return logits.add_(self.offsets).amax(0).sigmoid_().cpu().numpy()
+            logits += self.offsets
+            return torch.minimum(logits, self.slopes * logits).amax(0).sigmoid_().cpu().numpy()
 
     @contextmanager
     def shared_by(self, workers: int) -> Iterator[None]:

@@ -81,6 +81,7 @@ def _overshoot(cuts: np.ndarray, end: int, sigma: float, excess: float, fwhm: fl
     while count < cuts.shape[1] // 4 and count - outside < fwhm / 2:
         k = end - count if end else count
         share = _project(_profile(cuts, k, k + 1, False), sigma)[0] / excess
+        share = max(share, 1 + cuts[SAMPLES, k] / excess)  # Inside a junction no ridge shows.
         if not share < 0.85:
             break
         count += 1

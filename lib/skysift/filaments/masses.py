@@ -98,7 +98,7 @@ class Distances:
         places = self.given["position"].transform_to(middles)
         under = np.nan_to_num(_pixel_values(ids, places)).astype(int)
         rows, filaments = np.flatnonzero(under), under[under > 0] - 1
-        if (radius := np.nan_to_num(self.given["radius"])).any() and len(table):
+        if (radius := np.nan_to_num(self.given["radius"])).value.any() and len(table):
             near, row, apart, _ = places.search_around_sky(middles, radius.max())
             rows = np.append(rows, row[apart <= radius[row]])
             filaments = np.append(filaments, near[apart <= radius[row]])

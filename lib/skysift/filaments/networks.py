@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from .skeleton import Chains, Skeleton
 
 SPUR = 5  #: Shorter dead ends come from the outline of the mask.
-BRIDGE = 6  #: Junctions this close are one crossing.
+BRIDGE = 9  #: Junctions this close are one crossing.
 ARM = 12  #: An arm's direction and brightness are taken over this length.
 MAX_TURN = np.radians(55)
 TURN_PER_BRIGHTNESS = np.radians(25)  #: What a step by a factor of e counts for.
@@ -178,7 +178,7 @@ def _join(
 
 @numba.njit(cache=True)
 def _kinks(points: np.ndarray, starts: np.ndarray, arm: int) -> np.ndarray:
-    """Return where to cut strokes that turn by over `KINK`: two filaments that meet at their tips."""
+    """Return where strokes turn by over `KINK`, as two filaments do that meet at their tips."""
     is_cut = np.zeros(len(points), np.bool_)
     for k in range(len(starts) - 1):
         sharpest, where = KINK, -1

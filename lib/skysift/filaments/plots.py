@@ -55,7 +55,7 @@ def _height(shape: tuple[int, ...], width: float = WIDTH) -> float:
 def show_map(
     sky: SkyMap, title: str = "Map", *, colours: str = "inferno", linear: bool = False
 ) -> Figure:
-    """Draw a whole map, on an asinh scale unless ``linear``. A long strip of sky is folded into rows."""
+    """Draw a whole map, on an asinh scale unless ``linear``. A long strip is folded into rows."""
     height, width = sky.shape
     count = min(max(round(math.sqrt(width / height / 2)), 1), 8)
     span = math.ceil(width / count)

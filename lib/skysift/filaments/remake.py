@@ -14,7 +14,13 @@ from .features import Preprocessing
 from .unet import DenseUNet
 
 NETWORK = {"inputs": 3, "outputs": 2, "widths": [24, 48, 72, 96], "depths": [1, 1, 2, 1]}
-STEPS = 16_000
+STEPS = 12_000
+#: Each logit is offset so that the mask is cut at 0.5, and scaled by its slope above that. The low
+#: slope keeps ridges, which turbulence also makes, ranked below the more certain filaments.
+OUTPUTS = [
+    {"name": "filament", "offset": 0.6, "slope": 1.0},
+    {"name": "clumpy ridge", "offset": 2.0, "slope": 0.1},
+]
 
 
 def remake(folder: Path, *, steps: int = STEPS, seed: int = 0, device: str = "auto") -> list[float]:
@@ -38,6 +44,7 @@ def remake(folder: Path, *, steps: int = STEPS, seed: int = 0, device: str = "au
         "architecture": "dense-unet",
         "network": NETWORK,
         "preprocessing": asdict(Preprocessing()),
+        "outputs": OUTPUTS,
         "training": {"data": "simulated skies", "steps": steps, "seed": seed},
     }
     save_model(folder, network, card)

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from ..maps import SkyMap
 from ..tiling import Tile
 from .filters import blank_spikes
+from .smoothness import oversampling
 
 #: Hi-GAL's 36 arcsec beam in its 11.5 arcsec pixels. Sizes in "model pixels" assume it.
 PIXELS_PER_BEAM = 36 / 11.5
@@ -32,7 +33,9 @@ class _Grid(SkyMap):
 def model_pixel(sky: SkyMap) -> np.ndarray:
     """Return the size of a model pixel in the map's pixels, along ``(y, x)``."""
     sampling = sky.pixels_per_beam
-    if sampling is None or ((sampling >= ACCEPTED[0]) & (sampling <= ACCEPTED[1])).all():
+    if sampling is None:
+        return np.full(2, oversampling(sky))
+    if ((sampling >= ACCEPTED[0]) & (sampling <= ACCEPTED[1])).all():
         return np.ones(2)
     return np.hypot(sampling, _SPLINE_FWHM) / PIXELS_PER_BEAM
 
@@ -86,7 +89,7 @@ def _resample(
 
 
 def to_model_grid(sky: SkyMap) -> SkyMap:
-    """Return ``sky`` at about `PIXELS_PER_BEAM`, or itself if it is near that or has no beam."""
+    """Return ``sky`` at about `PIXELS_PER_BEAM`, or itself if it is near that."""
     step = model_pixel(sky)
     if (step == 1).all():
         return sky

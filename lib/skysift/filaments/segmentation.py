@@ -77,10 +77,9 @@ def segment(
     step = model_pixel(sky)
     mask, flagged = _threshold(probability, threshold, detector.min_area, step)
     facts = {"model": detector.name, "flagged": f"{flagged:.1%} of the map, at {threshold:g}"}
-    if sky.pixels_per_beam is None:
-        facts["sampling"] = "the beam is unknown in pixels, so the map was used as it is"
-    elif (step != 1).any():
-        facts["sampling"] = f"resampled by {1 / step.mean():.2f} for the model"
+    how = f"resampled by {1 / step.mean():.2f} for the model" if (step != 1).any() else "as it is"
+    why = "its smoothness, for want of a beam" if sky.pixels_per_beam is None else "its beam"
+    facts["sampling"] = f"{how}, going by {why}"
     return Segmentation(probability, mask, polarity, detector.device, facts)
 
 

@@ -1,13 +1,14 @@
 """The pixels of a simulated Galactic-plane sky, built layer by layer from a recipe."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import fft
-from scipy.ndimage import gaussian_filter1d
+from scipy.ndimage import gaussian_filter1d, map_coordinates
 
 from .filters import correlate, gaussian_taps
-from .shapes import FWHM_PER_SIGMA, Filament, draw, random_spine
+from .shapes import FWHM_PER_SIGMA, PROFILES, Filament, draw, random_spine
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class SkyRecipe:
     smallest_eddy: float = 1.0  #: FWHM below which the turbulence dies away
     patchiness: float = 0.4  #: spread of the logarithm of its strength from place to place
     stretch: float = 1.0  #: its elongation along one direction
+    skew: float = 0.3  #: how much its peaks outgrow its hollows, at every scale
+    swirl: float = 1.0  #: how far random flows have drawn it out into wisps
+    clouds: float = 0.0  #: peak of smooth round clouds, and rise of a gradient over 100 pixels
     filament_density: float = 2.0
     contrast: tuple[float, float] = (0.08, 2.0)
     length: tuple[float, float] = (25.0, 160.0)
@@ -38,6 +42,7 @@ class SkyRecipe:
     seams: int = 1  #: straight steps in level and noise
     seam_step: float = 0.03
     blank_share: float = 0.01
+    rim: float = 0.0  #: error of the outermost pixels, as smoothing or regridding leaves it
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,8 @@ def render_sky(recipe: SkyRecipe, shape: tuple[int, int], rng: np.random.Generat
     level = _smooth(background, 14.0, edges=True)
     diffuse = background + level * np.where(excess < 0, np.expm1(np.minimum(excess, 0)), excess)
     sources = level * _compact_sources(recipe, shape, filaments, rng)
+    if recipe.clouds:
+        sources += _clouds(recipe.clouds, shape, rng)
     observed = _observe(diffuse + sources, recipe, rng)
     return SkyLayers(observed, diffuse, sources, filaments, ids)
 
@@ -95,14 +102,37 @@ def _random_field(
 
 
 def _turbulence(recipe: SkyRecipe, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
-    """Return a log-normal field whose fine structure is stronger in patches, mostly bright ones."""
+    """Return a log-normal field that is intermittent: each scale is stronger where those above it
+    are bright, and in random patches."""
     field = _random_field(shape, rng, recipe.slope, recipe.smallest_eddy, recipe.stretch)
-    broad = _smooth(field, 12.0, edges=True)
-    patches = 0.6 * broad / broad.std() + 0.8 * _random_field(shape, rng, 2.6, 6.0)
-    field = broad + (field - broad) * np.exp(recipe.patchiness * patches)
+    levels = [field, *(_smooth(field, fwhm, edges=True) for fwhm in (3.0, 7.0, 16.0))]
+    field, above = levels[-1], levels[-1] / levels[-1].std()
+    strength = recipe.patchiness * _random_field(shape, rng, 2.4, 4.0) + 0.5 * recipe.skew * above
+    for fine, coarse in reversed(list(pairwise(levels))):
+        band = fine - coarse
+        above = band / band.std()
+        field = field + band * np.exp(strength + 0.3 * recipe.skew * above)
+        strength = strength + 0.7 * recipe.skew * above
+    flow = [recipe.swirl * _random_field(shape, rng, 2.0, 7.0) for _ in range(2)]
+    field = map_coordinates(field, np.indices(shape) + np.array(flow), order=1, mode="mirror")
     seen = _smooth(field, recipe.beam, edges=True)
     spread = 1.48 * np.median(np.abs(seen - _smooth(seen, 4.7, edges=True)))
-    return _smooth(np.exp(field * recipe.turbulence / spread), recipe.beam, edges=True)
+    return _smooth(
+        np.exp(2 * np.arcsinh(field * recipe.turbulence / spread / 2)), recipe.beam, edges=True
+    )
+
+
+def _clouds(peak: float, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+    """Return bright structure that is not filamentary: a gradient, and a few roundish clouds."""
+    image = _across_line(shape, rng) / 100 * rng.random()
+    image -= image.min()
+    for _ in range(rng.poisson(2)):
+        angle, size = rng.uniform(0, np.pi), log_uniform(rng, 3.0, 40.0)
+        y, x = (np.arange(side) - rng.uniform(0, side) for side in shape)
+        turned = (x + 1j * y[:, None]) * np.exp(1j * angle) / size
+        radius = np.hypot(turned.real, turned.imag * rng.uniform(1, 1.5))
+        image += rng.random() * PROFILES[rng.choice(["gaussian", "plummer"])](radius)
+    return peak * image
 
 
 def _random_filaments(
@@ -178,6 +208,11 @@ def _observe(sky: np.ndarray, recipe: SkyRecipe, rng: np.random.Generator) -> np
     if recipe.blank_share:
         holes = _random_field(shape, rng, rng.uniform(2.0, 4.0), 3.0)
         observed[holes < np.quantile(holes, recipe.blank_share)] = np.nan
+    if recipe.rim:
+        if rng.random() < 0.5:
+            observed[[0, -1]] = observed[:, [0, -1]] = np.nan
+        inside = _smooth(np.isfinite(observed).astype(float), rng.uniform(2.0, 7.0))
+        observed += 2 * recipe.rim * (1 - inside)
     return observed
 
 
