@@ -22,7 +22,7 @@ class _OwnKernel(AsyncKernelManager):
     def _kernel_spec_manager_default(self) -> KernelSpecManager:
         return KernelSpecManager(kernel_dirs=[])
 
-    async def start_kernel(self, **options: Any) -> None:
+    async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
         # Without capture, progress bars reach the terminal and stay out of the report.
         options["extra_arguments"] += [
             "--IPKernelApp.capture_fd_output=False",

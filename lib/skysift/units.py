@@ -17,7 +17,7 @@ _REMARKS = re.compile(
     re.IGNORECASE,
 )
 _POWER = r"(?:\^|\*\*)?[({]?([+-]?\d+)[)}]?"
-_SCALE = re.compile(rf"\s*(?:10(?:\^|\*\*)[({{]?([+-]?\d+)[)}}]?|(\d+\.?\d*(?:[eE][+-]?\d+)?))")
+_SCALE = re.compile(r"\s*(?:10(?:\^|\*\*)[({]?([+-]?\d+)[)}]?|(\d+\.?\d*(?:[eE][+-]?\d+)?))")
 _FACTOR = re.compile(rf"([A-Za-z]+)(?:{_POWER})?|(/)|([()])|(-)|[\s.*]+")
 
 

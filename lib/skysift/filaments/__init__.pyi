@@ -1,4 +1,5 @@
 from . import plots as plots
+from . import scoring as scoring
 from .cataloguing import Catalog as Catalog
 from .cataloguing import catalog as catalog
 from .cataloguing import check_inputs as check_inputs

@@ -102,7 +102,7 @@ def catalog(
     column = column_per_value(sky, conversion_factor)
     distances = None if distance is None else Distances(distance, sky)
     sign, scale = SIGNS[seg.polarity], measuring_scale(sky)
-    strokes = split_networks(find_skeleton(sky, seg.mask, sign, scale, tile_size), scale)
+    strokes = split_networks(find_skeleton(sky, seg, scale, tile_size), scale)
     profiles = measure_strokes(sky, strokes, sign, scale, tile_size)
     ids, sums = label_regions(sky, seg.mask, seg.probability, strokes, scale, tile_size)
     columns, integral = observed_columns(sky, strokes, profiles, sums, sign)

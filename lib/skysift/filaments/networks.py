@@ -8,15 +8,13 @@ from dataclasses import dataclass
 
 import numba
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from .skeleton import Chains, Skeleton
 
 SPUR = 5  #: Shorter dead ends come from the outline of the mask.
 BRIDGE = 9  #: Junctions this close are one crossing.
 ARM = 12  #: An arm's direction and brightness are taken over this length.
-MAX_TURN = np.radians(55)
+MAX_TURN = np.radians(65)
 TURN_PER_BRIGHTNESS = np.radians(25)  #: What a step by a factor of e counts for.
 KINK = np.radians(80)
 FAINT = 0.4  #: A tail below this share of a stroke's height is a stroke of its own.
@@ -95,12 +93,29 @@ def _hubs(chains: Chains, limit: float) -> tuple[np.ndarray, np.ndarray]:
     ends = chains.ends
     joined = chains.degree[ends] > 2
     nodes, index = np.unique(ends, return_inverse=True)
-    bridge = joined.all(axis=1) & (chains.sizes <= limit)
-    links = coo_array((np.ones(bridge.sum()), index[bridge].T), shape=(len(nodes),) * 2)
-    hubs = connected_components(links, directed=False)[1][index]
+    short = np.flatnonzero(joined.all(axis=1) & (chains.sizes <= limit))
+    short = short[np.argsort(chains.sizes[short], kind="stable")]
+    hubs = _merge(index[short], chains.sizes[short], len(nodes), limit)[index]
+    bridge = joined.all(axis=1) & (chains.sizes <= limit) & (hubs[:, 0] == hubs[:, 1])
     # A knot with no arms at all would vanish with its bridges.
     bridge &= np.isin(hubs[:, 0], hubs[~bridge])
     return np.where(joined & ~bridge[:, None], hubs, -1).ravel(), ~bridge
+
+
+@numba.njit(cache=True)
+def _merge(pairs: np.ndarray, sizes: np.ndarray, count: int, limit: float) -> np.ndarray:
+    """Return each junction's group: ``pairs`` merge in turn while no group outgrows ``limit``."""
+    group, extent = np.arange(count), np.zeros(count)
+    for k in range(len(pairs)):
+        a, b = pairs[k, 0], pairs[k, 1]
+        while group[a] != a or group[b] != b:
+            a, b = group[a], group[b]
+        if a != b and extent[a] + extent[b] + sizes[k] - 1 <= limit:
+            group[b], extent[a] = a, extent[a] + extent[b] + sizes[k] - 1
+    for k in range(count):
+        while group[k] != group[group[k]]:
+            group[k] = group[group[k]]
+    return group
 
 
 def _pair_arms(skeleton: Skeleton, chains: Chains, hubs: np.ndarray, arm: float) -> np.ndarray:

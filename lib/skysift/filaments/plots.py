@@ -64,14 +64,15 @@ def show_map(
     parts = [_part(sky, (rows, slice(x, x + span, step))) for x in range(0, width, span)]
     style = _style(np.hstack([part.data for part in parts]), colours, linear)
     figure = new_figure(WIDTH, len(parts) * _height((height, span)))
-    for place, part in zip(figure.add_gridspec(len(parts)), parts, strict=True):
-        axes = draw_map(figure, place, part, title, **style)
+    grid = figure.add_gridspec(len(parts))
+    for k, part in enumerate(parts):
+        axes = draw_map(figure, grid[k], part, title, **style)
         if sky.wcs is None and step > 1:
             axes.set(xlabel=f"x / {step}", ylabel=f"y / {step}")
     return figure
 
 
-def _window(sky: SkyMap, centre: tuple[float, float], size: tuple[int, int]) -> Box:
+def _window(sky: SkyMap, centre: Any, size: tuple[int, int]) -> Box:
     box = []
     for at, wanted, length, wraps in zip(
         centre, size, sky.unique_shape, (0, sky.period), strict=True

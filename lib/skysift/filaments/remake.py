@@ -30,7 +30,8 @@ def remake(folder: Path, *, steps: int = STEPS, seed: int = 0, device: str = "au
     """
     torch.manual_seed(seed)
     network = DenseUNet(**NETWORK).to(memory_format=torch.channels_last)  # type: ignore
-    kernels, others = [], []
+    kernels: list[torch.Tensor] = []
+    others: list[torch.Tensor] = []
     for name, parameter in network.named_parameters():
         hidden = parameter.dim() > 1 and not name.startswith("head")
         (kernels if hidden else others).append(parameter)

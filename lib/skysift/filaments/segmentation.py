@@ -127,7 +127,7 @@ def _threshold(
 
 def _mask_tile(
     probability: SkyMap, threshold: float, area: float, tile: Tile
-) -> tuple[np.ndarray, tuple[int, int]]:
+) -> tuple[np.ndarray, tuple]:
     block = probability.block(tile.outer)
     mask = block >= threshold
     numbers = ndimage.label(mask, np.ones((3, 3)))[0][mask]

@@ -5,19 +5,26 @@ from functools import partial
 
 import numba
 import numpy as np
-from skimage.morphology import skeletonize
 
 from ..maps import SkyMap
 from ..tiling import Tile, run_pieces
+from .filters import blank_spikes, gaussian_taps, local_mean
+from .segmentation import SIGNS, Segmentation
+from .thinning import thin
 
 #: In model pixels. A tile sees this much of its neighbours, enough for masks twice as wide.
-HALO = 48
+HALO = 64
+_RELIEF = (1.0, 5.0)  # Crests are those of the map between these two Gaussian sigmas.
 _SIDES = (4, 7)  # How far from the skeleton its sides are sampled.
 
 
 @dataclass(frozen=True)
 class Skeleton:
-    """Pixels sorted by column, then row. ``height`` is how far each stands above its sides."""
+    """Pixels sorted by column, then row.
+
+    ``height`` is how far each stands above its sides, times the square of its probability, so
+    that a certain filament is told from a doubtful ridge that continues it.
+    """
 
     y: np.ndarray
     x: np.ndarray
@@ -52,10 +59,10 @@ class Chains:
         return self.pixels[np.column_stack([self.starts[:-1], self.starts[1:] - 1])]
 
 
-def find_skeleton(sky: SkyMap, mask: SkyMap, sign: int, scale: float, tile_size: int) -> Skeleton:
-    """Thin ``mask`` tile by tile. ``scale`` is the size of a model pixel."""
+def find_skeleton(sky: SkyMap, seg: Segmentation, scale: float, tile_size: int) -> Skeleton:
+    """Thin the mask tile by tile. ``scale`` is the size of a model pixel."""
     pieces = sky.tiles(tile_size, halo=round(HALO * scale))
-    work = partial(_thin, sky, mask, sign, scale)
+    work = partial(_thin, sky, seg, scale)
     y, x, height = map(
         np.concatenate, zip(*run_pieces(work, pieces, label="thinning"), strict=True)
     )
@@ -63,10 +70,15 @@ def find_skeleton(sky: SkyMap, mask: SkyMap, sign: int, scale: float, tile_size:
 
 
 def _thin(
-    sky: SkyMap, mask: SkyMap, sign: int, scale: float, tile: Tile
+    sky: SkyMap, seg: Segmentation, scale: float, tile: Tile
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    y, x = np.nonzero(skeletonize(mask.block(tile.outer) > 0)[tile.inner])
-    block = sky.block(tile.outer)
+    block = SIGNS[seg.polarity] * blank_spikes(sky.block(tile.outer))
+    valid = np.isfinite(block)
+    fine, broad = (
+        local_mean(block, valid, gaussian_taps(sigma * scale, round(2.5 * sigma * scale)))
+        for sigma in _RELIEF
+    )
+    y, x = np.nonzero(thin(seg.mask.block(tile.outer) > 0, fine - broad)[tile.inner])
     rows, columns = y + tile.inner[0].start, x + tile.inner[1].start
     height = np.zeros(len(y))
     for step in np.outer(_SIDES, np.exp(1j * np.pi / 4 * np.arange(4))).ravel() * scale:
@@ -78,7 +90,8 @@ def _thin(
             ]
             for k in (-1, 1)
         )
-        height = np.fmax(height, sign * (block[rows, columns] - (left / 2 + right / 2)))
+        height = np.fmax(height, block[rows, columns] - (left + right) / 2)
+    height *= seg.probability.block(tile.core)[y, x] ** 2
     y, x = ((at + part.start).astype(np.int32) for at, part in zip((y, x), tile.core, strict=True))
     return y, x, height
 
