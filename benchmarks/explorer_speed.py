@@ -34,8 +34,9 @@ PLANE, TILE, CUBE = (1800, 114_000), (1800, 1140), (652, 1000, 1600)
 STOPWATCH = """window.lap = new Promise(done => {
     let start
     for (const name of ["wheel", "pointermove", "keydown"])
-        addEventListener(name, e => { if (name != "pointermove" || e.buttons) start ??= e.timeStamp },
-            {capture: true})
+        addEventListener(name, event => {
+            if (name != "pointermove" || event.buttons) start ??= event.timeStamp
+        }, {capture: true})
     const source = stage.panels[0].renderers[0].data_source
     const changed = async () => {
         source.properties.data.change.disconnect(changed)
@@ -84,7 +85,12 @@ def make_run(folder, model):
         data = Repeated(sky.data, PLANE, count if name == "filament_ids" else 0)
         replace(sky, data=data, wcs=wcs).write(folder / f"{name}.fits")
     record = {"format_version": 1, "notebook": "segmentation", "parameters": {}, "seed": 0}
-    record |= {"products": os.listdir(folder), "timings": {}, "started": "", "device": "cpu"}
+    record |= {
+        "products": [path.name for path in folder.iterdir()],
+        "timings": {},
+        "started": "",
+        "device": "cpu",
+    }
     (folder / "run.json").write_text(json.dumps(record))
 
 
@@ -179,10 +185,10 @@ def kernel():
 
 def open_viewer(chrome, server, call):
     """Return a notebook showing a viewer, and the seconds from the call to its first picture."""
-    tab = Notebook(chrome, server, Path("speed.ipynb"), f"from skysift_widgets import *\n{call}")
+    tab = Notebook(chrome, server, Path("speed.ipynb"))
     imported = {"code": "import skysift_widgets"}
     tab.page.evaluate(f"code => {tab.session}.kernel.requestExecute(code).done", imported)
-    return tab, clocked(tab.run)
+    return tab, clocked(tab.run, f"from skysift_widgets import *\n{call}")
 
 
 def lap(tab, gesture):

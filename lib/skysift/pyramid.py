@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .arrays import Box, FileArray, LazyArray, ScratchFile, _Arranged
+from .arrays import Box, LazyArray, ScratchFile, _Arranged
 from .blanks import MapValues
 from .cache import cached, file_state
 from .fitsio import FitsArray
@@ -65,6 +65,7 @@ def _fold(values: np.ndarray, level: int, join: np.ufunc, dtype: Any = None) -> 
 def _aggregate(values: np.ndarray, level: int, statistic: Statistic) -> np.ndarray:
     """Do what `reduce_blocks` does with Datashader, which compiles for seconds before it starts."""
     import datashader
+    import numba
     import xarray
 
     # Datashader takes a raster's resolution from its coordinates, so it needs two each way.
@@ -73,10 +74,15 @@ def _aggregate(values: np.ndarray, level: int, statistic: Statistic) -> np.ndarr
     padded = np.full((height << level, width << level), np.nan, _float_type(values))
     padded[: values.shape[0], : values.shape[1]] = values
     centres = [(axis, np.arange(n) + 0.5) for axis, n in zip("yx", padded.shape, strict=True)]
+    # One thread keeps up with reading, and on a busy machine it is several times faster than all.
+    threads = numba.get_num_threads()
     with _ONE_AT_A_TIME:
-        coarse = datashader.Canvas(width, height).raster(
-            xarray.DataArray(padded, centres), agg=statistic
-        )
+        try:
+            numba.set_num_threads(1)
+            canvas = datashader.Canvas(width, height)
+            coarse = canvas.raster(xarray.DataArray(padded, centres), agg=statistic)
+        finally:
+            numba.set_num_threads(threads)
     return coarse.to_numpy()[: shape[0], : shape[1]]
 
 
@@ -98,8 +104,8 @@ class Difference(LazyArray):
 class Pyramid:
     """A map at every power of two. Level 0 is the map; a pixel of level n stands for 4**n.
 
-    Each statistic's levels are built when first needed. Those of a large file are kept in
-    `cache.cache_folder`, never beside the file. With ``stored=False`` nothing is built, and each read
+    Each statistic's levels are built when first needed. Those of a large file are kept in the
+    cache folder, never beside the file. With ``stored=False`` nothing is built, and each read
     reduces the map's own pixels: that suits a cube's channel, which is seen once.
     """
 
@@ -109,6 +115,7 @@ class Pyramid:
         self.top = max(math.ceil(math.log2(max(sky.unique_shape))), FIRST_STORED)
         self.dtype = _float_type(sky.data)
         self._levels: dict[Statistic, dict[int, np.ndarray]] = {}
+        self._last: tuple[Box, np.ndarray] | None = None
 
     def shape(self, level: int) -> tuple[int, int]:
         """Return the rows and columns of a level. Columns that repeat the sky are left out."""
@@ -128,10 +135,16 @@ class Pyramid:
             for side, size in zip(box, self.sky.unique_shape, strict=True)
         )
         parts = [
-            reduce_blocks(self.sky.block((band, columns)), level, statistic)
+            reduce_blocks(self._block((band, columns)), level, statistic)
             for band in _bands(rows, columns, level)
         ]
         return (parts[0] if len(parts) == 1 else np.vstack(parts)).astype(self.dtype, copy=False)
+
+    def _block(self, box: Box) -> np.ndarray:
+        # A difference's frame asks for two statistics of the same pixels.
+        if self._last is None or self._last[0] != box:
+            self._last = box, self.sky.block(box)
+        return self._last[1]
 
     def is_built(self, statistic: Statistic) -> bool:
         return statistic in self._levels or not self.stored
@@ -165,7 +178,7 @@ class Pyramid:
             start = 0
             for level in range(FIRST_STORED, self.top):
                 file.flush()
-                finer = FileArray(path, self.shape(level), self.dtype, start)
+                finer = np.memmap(path, self.dtype, "r", start, self.shape(level))
                 start = file.tell()
                 for band in _bands(slice(0, finer.shape[0]), slice(0, finer.shape[1]), 1):
                     file.write(_aggregate(finer[band], 1, statistic).tobytes())

@@ -168,14 +168,15 @@ class Page:
 class Notebook(Page):
     """A notebook of one cell, open in JupyterLab."""
 
-    def __init__(self, browser, server, path, code, **options):
+    def __init__(self, browser, server, path, **options):
         super().__init__(browser, **options)
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-        cells = [nbformat.v4.new_code_cell(code)]
+        cells = [nbformat.v4.new_code_cell()]
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), path)
         address, token = server
         self.page.goto(f"{address}/lab/workspaces/{path.stem}/tree/{path.name}?token={token}")
         self.session = "jupyterapp.shell.currentWidget.sessionContext.session"
+        self.code = None
         self.wait_for_kernel()
 
     def wait_for_kernel(self):
@@ -183,7 +184,9 @@ class Notebook(Page):
         self.page.wait_for_function(f"{kernel}?.connectionStatus === 'connected'")
         self.page.evaluate(f"{kernel}.requestKernelInfo()")
 
-    def run(self):
+    def run(self, code):
+        self.code, cell = code, "jupyterapp.shell.currentWidget.content.widgets[0]"
+        self.page.evaluate(f"code => {cell}.model.sharedModel.setSource(code)", code)
         self.page.evaluate("window.skysift?.stages.splice(0)")
         self.page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => 0)")
         failure = self.page.locator(".jp-OutputArea-output", has_text="Traceback")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from bokeh.models import Column, CrosshairTool, PanTool, Row, Span, WheelZoomTool
 
-from .figures import GAP, LEFT, MARK, Picture, lines
+from .figures import GAP, LEFT, MARK, Picture
 from .grid import Grid, View, Window
 from .panels import Frame, Panel
 
@@ -55,9 +55,7 @@ class Canvas:
 
     def _picture(self, index: int) -> Picture:
         below = index // self.columns == (len(self.panels) - 1) // self.columns
-        picture = Picture(
-            self.size, left=index % self.columns == 0, below=below, over=(lines(MARK, 1.5),)
-        )
+        picture = Picture(self.size, left=index % self.columns == 0, below=below, pen=(MARK, 1.5))
         picture.label_axes(self.grid)
         picture.figure.name = "panel"
         return picture
@@ -77,7 +75,7 @@ class Canvas:
             picture.figure.toolbar.active_scroll = zoom
 
     def _strip(self, width: int) -> Picture:
-        strip = Picture((width, _STRIP_HEIGHT), below=True, over=(lines(MARK, 2),), labelled="none")
+        strip = Picture((width, _STRIP_HEIGHT), below=True, pen=(MARK, 2), labelled="none")
         strip.label_axes(self.grid)
         strip.look_at(self.grid.bounds)
         strip.figure.update(name="strip", min_border_left=LEFT, min_border_bottom=22)
@@ -85,7 +83,7 @@ class Canvas:
         strip.figure.xaxis.ticker.update(desired_num_ticks=12)
         if self.grid.period:
             strip.figure.xaxis.ticker = np.arange(-720, 721, 30).tolist()
-        strip.overlays[0].name = "where"
+        strip.lines.name = "where"
         return strip
 
     def home(self) -> View:
@@ -131,7 +129,7 @@ class Canvas:
     def highlight(self, paths: Sequence[tuple[Any, Any]]) -> None:
         """Draw polylines, given as (X, Y), on every panel in place of the last ones."""
         for picture in self.pictures:
-            picture.overlays[0].data = {"xs": [x for x, _ in paths], "ys": [y for _, y in paths]}
+            picture.lines.data = {"xs": [x for x, _ in paths], "ys": [y for _, y in paths]}
 
     def draw_whole(self) -> Window:
         """Hand the figures the whole map, as fine as a report has room for."""

@@ -5,7 +5,8 @@ from typing import Any, Literal
 import holoviews as hv
 import holoviews.plotting.bokeh
 import numpy as np
-from bokeh.models import ColumnDataSource, CustomJSTickFormatter, Range1d
+import pandas  # noqa: F401  (HoloViews would import it while the first viewer is awaited.)
+from bokeh.models import ColumnDataSource, CustomJSTickFormatter, Image, MultiLine, Range1d, Text
 
 from .grid import Grid, View, Window
 from .panels import Frame, Panel
@@ -45,6 +46,10 @@ def _render(element: Any, size: tuple[int, int], left: bool, below: bool) -> Any
         axis.update(axis_label_text_color=INK, axis_label_text_font_size="11px", axis_label="")
         axis.update(axis_label_text_font_style="normal", axis_label_standoff=3)
         axis.ticker.desired_num_ticks = 3 if min(size) < 200 else 5
+    # Every model costs time to send and to build in the browser, and these are never seen.
+    figure.center = []
+    for item in figure.renderers:
+        item.update(selection_glyph=None, nonselection_glyph=None, muted_glyph=None)
     figure.extra_x_ranges = {"screen": Range1d(0, size[0])}
     figure.extra_y_ranges = {"screen": Range1d(0, size[1])}
     return figure
@@ -55,7 +60,7 @@ def _write(
 ) -> None:
     """Show a column as text. Glyphs, unlike titles, never take it for HTML or TeX."""
     style = {"text_font_size": "11px", "text_color": "white", "text_baseline": "middle"} | style
-    figure.text(x, y, column, source=source, padding=(1, 4), **style, **_ON_SCREEN)
+    figure.add_glyph(source, Text(x=x, y=y, text=column, padding=(1, 4), **style), **_ON_SCREEN)
 
 
 def number(value: float) -> str:
@@ -68,7 +73,8 @@ def number(value: float) -> str:
 class Picture:
     """A figure that shows frames, with a caption and a colour bar inside it.
 
-    ``over`` holds HoloViews elements to draw on top; their data sources are ``overlays``.
+    ``lines`` is a data source of polylines, ``xs`` and ``ys``, drawn on top with ``pen``, a colour
+    and a width.
     """
 
     def __init__(
@@ -77,14 +83,20 @@ class Picture:
         *,
         left: bool = False,
         below: bool = False,
-        over: tuple[Any, ...] = (),
+        pen: tuple[str, float] | None = None,
         labelled: Literal["all", "caption", "none"] = "all",
     ) -> None:
         # Indexing the palette in the browser sends a quarter of the bytes that RGBA would.
-        image = hv.Image(np.zeros((2, 2), np.uint8)).opts(backend="bokeh", clim=(-0.5, 255.5))
-        self.figure = _render(hv.Overlay([image, *over]) if over else image, size, left, below)
+        colours = {"backend": "bokeh", "clim": (-0.5, 255.5), "cmap": ["black", "white"]}
+        self.figure = _render(
+            hv.Image(np.zeros((2, 2), np.uint8)).opts(**colours), size, left, below
+        )
         self.figure.background_fill_color = BACKGROUND
-        self.source, *self.overlays = (item.data_source for item in self.figure.renderers)
+        self.source = self.figure.renderers[0].data_source
+        self.lines = ColumnDataSource({"xs": [], "ys": []})
+        if pen:
+            stroke = MultiLine(xs="xs", ys="ys", line_color=pen[0], line_width=pen[1])
+            self.figure.add_glyph(self.lines, stroke)
         self._mapper = self.figure.renderers[0].glyph.color_mapper
         self._ramp = ColumnDataSource({"image": []})
         self.clear()
@@ -100,8 +112,8 @@ class Picture:
         shade["text_font_size"] = "10px"
         _write(self.figure, self.source, "low", right - bar - 2, 11, text_align="right", **shade)
         _write(self.figure, self.source, "high", right + 2, 11, **shade)
-        place = {"x": right - bar, "y": 7, "dw": bar, "dh": 8, **_ON_SCREEN}
-        self.figure.image("image", source=self._ramp, color_mapper=self._mapper, **place)
+        ramp = Image(image="image", x=right - bar, y=7, dw=bar, dh=8, color_mapper=self._mapper)
+        self.figure.add_glyph(self._ramp, ramp, **_ON_SCREEN)
 
     def colour(self, palette: np.ndarray, ramp: np.ndarray) -> None:
         self._mapper.palette = ["#" + bytes(entry).hex() for entry in palette]
@@ -117,7 +129,7 @@ class Picture:
 
     def clear(self, caption: str = "") -> None:
         self.draw(Frame(np.zeros((1, 1), np.uint8), np.nan, np.nan), View(0, 1, 0, 1), caption)
-        for source in (self._ramp, *self.overlays):
+        for source in (self._ramp, self.lines):
             source.data = {name: [] for name in source.data}
 
     def show(self, panel: Panel, window: Window, caption: str | None = None) -> None:
@@ -135,9 +147,9 @@ class Picture:
             self.figure.xaxis.formatter = CustomJSTickFormatter(code=_LONGITUDE)
 
 
-def lines(colour: str, width: float = 1.0) -> Any:
+def _path(colour: str) -> Any:
     """Return an element whose data source takes lists ``xs`` and ``ys`` of polylines."""
-    return hv.Path([np.zeros((2, 2))]).opts(backend="bokeh", color=colour, line_width=width)
+    return hv.Path([np.zeros((2, 2))]).opts(backend="bokeh", color=colour, line_width=1)
 
 
 class Chart:
@@ -147,9 +159,9 @@ class Chart:
         band = hv.Area(([0, 1], [0, 0], [0, 0]), vdims=["low", "high"])
         parts = [
             band.opts(backend="bokeh", color=ACCENT, alpha=0.2, line_alpha=0),
-            lines(INK),
+            _path(INK),
             hv.Curve([0, 0]).opts(backend="bokeh", color=ACCENT, line_width=1.5),
-            lines("#ff6923"),
+            _path("#ff6923"),
         ]
         self.figure = _render(hv.Overlay(parts), size, left=True, below=True)
         self.figure.update(background_fill_color=INK, background_fill_alpha=0.08)

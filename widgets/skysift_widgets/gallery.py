@@ -13,7 +13,7 @@ from skysift.errors import InputError
 from skysift.maps import SkyMap
 
 from .cube_inputs import Finder, spectral_axis
-from .figures import BELOW, GAP, LEFT, Chart, Picture, lines
+from .figures import BELOW, GAP, LEFT, Chart, Picture
 from .grid import Grid, View, Window
 from .layers import Layer, Placement
 from .optical import PAN_STARRS, pan_starrs
@@ -39,12 +39,12 @@ class SourceRow:
 
     def __init__(self, finder: Finder, colour: str, side: int) -> None:
         self.finder, size = finder, (side, side)
-        self.optical = Picture(size, over=(lines(colour, 1.2),), labelled="caption")
+        self.optical = Picture(size, pen=(colour, 1.2), labelled="caption")
         self.optical.figure.min_border_left = LEFT
         self.moments = [Picture(size) for _ in range(3)]
         low = (side - LEFT // 2, side - BELOW + GAP)
         self.spectrum = Chart(low)
-        self.cut = Picture(low, left=True, below=True, over=(lines(colour),), labelled="caption")
+        self.cut = Picture(low, left=True, below=True, pen=(colour, 1), labelled="caption")
         self.parts: list[Any] = [self.optical, *self.moments, self.spectrum, self.cut]
         self.figure = models.Row(*(part.figure for part in self.parts))
         self.clear("select a source")
@@ -81,7 +81,7 @@ class SourceRow:
         rows, columns = np.indices(total.shape) - 1
         places = placement.plot_coordinates(columns, rows, view.centre[0])
         levels = np.multiply(CONTOURS, total.max()) if total.max() > 0 else ()
-        self.optical.overlays[0].data = _contours(*places, total, levels)
+        self.optical.lines.data = _contours(*places, total, levels)
 
         along, name, unit = spectral_axis(source.cube)
         label, spectrum = unit or name, source.spectrum
@@ -99,7 +99,7 @@ class SourceRow:
         low, high = style.limits_of(values)
         self.cut.colour(style.palette(), Panel.ramp)
         self.cut.draw(Frame(style.shade(values, low, high, 255), low, high), extent, "Major axis")
-        self.cut.overlays[0].data = _contours(offsets, along, cut.mask[order].astype(float), [0.5])
+        self.cut.lines.data = _contours(offsets, along, cut.mask[order].astype(float), [0.5])
         self.cut.look_at(extent)
         self.cut.figure.xaxis.axis_label = f"Offset ({cut.offsets.unit})"
         self.cut.figure.yaxis.axis_label = label

@@ -61,9 +61,9 @@ class Window:
     def shape(self) -> tuple[int, int]:
         return len(self.rows), len(self.columns)
 
-    def centres(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the X of each column and the Y of each row."""
-        (height, width), box = self.shape, self.extent
+    def centres(self, samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Return the X of each column and the Y of each row, or of ``samples`` within each."""
+        (height, width), box = (samples * size for size in self.shape), self.extent
         return (
             box.left + (np.arange(width) + 0.5) * box.width / width,
             box.bottom + (np.arange(height) + 0.5) * box.height / height,

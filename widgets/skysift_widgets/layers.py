@@ -10,7 +10,7 @@ from astropy import units as u
 from skysift.arrays import Box, LazyArray
 from skysift.errors import InputError
 from skysift.maps import SkyMap, centre_reference
-from skysift.pyramid import Pyramid, Statistic
+from skysift.pyramid import Pyramid, Statistic, reduce_blocks
 
 from .grid import Grid, View, Window, has_sky, outline
 
@@ -113,14 +113,19 @@ class Placement:
     def lookup(self, window: Window, top: int) -> tuple[int, range, range, np.ndarray] | None:
         """Return a level, a box of it, and each frame pixel's flat index there (-1 off the map).
 
-        None means that the map is out of view.
+        Above level 0 there are two samples each way. None means that the map is out of view.
         """
         if self._last is None or self._last[0] != window:
             self._last = window, self._lookup(window, top)
         return self._last[1]
 
     def _lookup(self, window: Window, top: int) -> Any:
-        x, y = window.centres()
+        scale = 2.0**window.level
+        if self.grid.sky.pixel_size is not None and self.sky.pixel_size is not None:
+            scale *= (self.grid.sky.pixel_size.min() / self.sky.pixel_size.min()).to_value(u.one)
+        level = min(max(math.ceil(math.log2(scale) - 0.01), 0), top)
+        # Single samples of a rotated grid step over pixels, and a coarse one may be a source.
+        x, y = window.centres(2 if level else 1)
         columns, rows = np.arange(len(x)), np.arange(len(y))
         if box := self._footprint:
             near = self.grid.nearest_turn(x, box.centre[0])
@@ -128,10 +133,6 @@ class Placement:
             rows = rows[(y >= box.bottom) & (y <= box.top)]
         if not columns.size or not rows.size:
             return None
-        scale = 2.0**window.level
-        if self.grid.sky.pixel_size is not None and self.sky.pixel_size is not None:
-            scale *= (self.grid.sky.pixel_size.min() / self.sky.pixel_size.min()).to_value(u.one)
-        level = min(max(math.ceil(math.log2(scale) - 0.01), 0), top)
         at_x, at_y = self._locate_frame(x[columns], y[rows], scale / 10) + 0.5
         height, width = self.sky.unique_shape
         inside = (at_y >= 0) & (at_y < height)
@@ -143,7 +144,7 @@ class Placement:
         spans = range(i.min(), i.max() + 1), range(j.min(), j.max() + 1)
         part = np.full(inside.shape, -1)
         part[inside] = (i - spans[0].start) * len(spans[1]) + j - spans[1].start
-        index = np.full(window.shape, -1)
+        index = np.full((len(y), len(x)), -1)
         index[rows[0] : rows[-1] + 1, columns] = part
         return level, *spans, index
 
@@ -221,7 +222,8 @@ class Layer:
             return np.full(window.shape, np.nan, np.float32)
         level, rows, columns, index = found
         values = self._read(level, rows, columns, statistic)
-        return np.where(index < 0, np.nan, values.ravel().take(index))
+        values = np.where(index < 0, np.nan, values.ravel().take(index))
+        return reduce_blocks(values, min(level, 1), statistic)
 
     def _read(self, level: int, rows: range, columns: range, statistic: Statistic) -> np.ndarray:
         height, width = self.pyramid.shape(level)

@@ -173,7 +173,7 @@ class Listing:
             self.select(row)
 
     def decide(self, decision: str | None = None) -> None:
-        """Save the note, and any decision, for the selected row. A decision moves on to the next."""
+        """Save the note, and any decision, for the selected row. A decision moves on."""
         if self.decisions is None or self.row is None:
             raise InputError("Select a source first: click its row, or click it on the map.")
         which, index = self.table.locate(self.row)

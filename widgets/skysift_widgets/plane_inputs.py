@@ -10,6 +10,7 @@ from astropy.table import Table
 
 from skysift.cache import read_table
 from skysift.errors import InputError
+from skysift.exploring import searched
 from skysift.maps import SkyMap
 from skysift.runs import Run
 from skysift.vetting import kind_of
@@ -49,6 +50,8 @@ class PlaneInputs:
         return self.results[-1]
 
     def add_run(self, run: Run, name: str | None) -> None:
+        if "labels" in run:
+            raise InputError(f"{run.folder} holds a cube's sources; use view_cube.")
         if "mask" not in run or "probability" not in run:
             maps = [n for n in run.products if n.endswith(".fits") and "/" not in n]
             found = [(n, item) for n in maps if isinstance(item := run[n], SkyMap)]
@@ -58,7 +61,7 @@ class PlaneInputs:
                 self.add_map(sky, file.removesuffix(".fits").capitalize())
             return
         # Runs on the same map share its panels.
-        key = run.parameters.get("map_path") or run.record["seed"]
+        key = searched(run)
         if key not in self._searched:
             try:
                 self._searched[key] = sky = run.open_input()

@@ -56,12 +56,12 @@ def plain(column: Any) -> np.ndarray:
 def matching(columns: Mapping[str, np.ndarray], text: str) -> np.ndarray:
     """Say which rows pass a filter such as ``length > 300 and contrast >= 0.5``.
 
-    Clauses are joined by ``and`` or by a comma and a space. One without a comparison is looked
+    Clauses are joined by ``and`` or by commas. One without a comparison is looked
     for in the columns of text.
     """
     keep = np.ones(len(columns["id"]), bool)
     names = {name.lower(): name for name in columns}
-    for clause in filter(None, map(str.strip, re.split(r"(?i),\s|&+|\band\b", text))):
+    for clause in filter(None, map(str.strip, re.split(r"(?i),(?!\d)|&+|\band\b", text))):
         if not (found := _CLAUSE.fullmatch(clause)):
             if re.search("[<>=≤≥]", clause):
                 raise InputError(f"{clause!r} is not a filter; write one as 'id > 10'.")
