@@ -7,7 +7,7 @@ from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.table import Table
 
-from skysift import InputError, read_map
+from skysift import InputError, SkyMap, read_map
 
 VALUES = np.random.default_rng(0).integers(1, 3000, (40, 56)).astype(np.float32)
 VALUES[5:9, 10:20] = np.nan
@@ -97,6 +97,21 @@ def test_missing_facts_stay_missing_and_name_their_override(tmp_path):
     given = read_map(tmp_path / "bare.fits", beam="18 arcsec", unit="K km/s")
     assert u.isclose(given.beam.major, 18 * u.arcsec)
     assert given.unit == u.K * u.km / u.s
+
+
+def test_maps_made_by_hand_are_like_those_read(sky_header):
+    masked = np.ma.array(np.nan_to_num(VALUES, nan=1e24).astype(">f4"), mask=np.isnan(VALUES))
+    forms = [
+        (masked, "cm-2"),
+        (VALUES.astype(">f4") / u.cm**2, None),
+        (np.log10(VALUES), u.dex(u.cm**-2)),
+    ]
+    for data, unit in forms:
+        sky = SkyMap(data, sky_header(), unit, "36 arcsec")
+        np.testing.assert_allclose(sky.block(np.s_[0:40, 0:56]), VALUES, rtol=1e-5)
+        assert sky.data.dtype.isnative
+        assert sky.unit == u.cm**-2
+        np.testing.assert_allclose(sky.pixels_per_beam, 36 / 11.5)
 
 
 def test_header_text_stays_text_in_a_notebook(map_of):

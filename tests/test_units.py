@@ -21,6 +21,9 @@ KMS = u.km / u.s
         ("K km/s", u.K * KMS),
         ("K.km.s-1", u.K * KMS),
         ("Jy/beam.km/s", u.Jy / u.beam * KMS),
+        ("K kms-1", u.K * KMS),
+        ("cm^-2 (K km/s)^-1", u.cm**-2 / u.K / KMS),
+        ("KPC", u.kpc),
         ("H2/cm^2", u.cm**-2),
         ("N(H2)/cm^-2", u.cm**-2),
         ("cm^(-2)", u.cm**-2),
@@ -38,7 +41,8 @@ def test_flux_per_beam_is_written_as_other_tools_expect():
 
 
 def test_logarithmic_units_give_their_base():
-    assert parse_unit("log10(cm-2)") == (u.cm**-2, 10)
+    for text in ("log10(cm-2)", "log_10(cm^-2)", "lg(cm-2)", "dex(1 / cm2)"):
+        assert parse_unit(text) == (u.cm**-2, 10)
 
 
 @given(st.text("Jymk/^()-0129 .*[]beam", max_size=12))

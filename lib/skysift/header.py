@@ -68,7 +68,7 @@ def read_beam(
 ) -> tuple[Beam | None, str]:
     """Return the beam given, else that of BMAJ, of a BEAMS ``table`` or of AIPS HISTORY cards."""
     if override is not None:
-        beam = _given_beam(override)
+        beam = given_beam(override)
         return beam, f"{_describe(beam)} (given)"
     candidates: list[tuple[str, Any]] = []
     if "BMAJ" in header:
@@ -94,7 +94,8 @@ def read_beam(
     return None, f"{found}; give beam= to set one"
 
 
-def _given_beam(value: Any) -> Beam:
+def given_beam(value: Any) -> Beam:
+    """Return the beam that a user gave as a Beam, as angles or as text."""
     if isinstance(value, Beam):
         return value
     try:

@@ -1,5 +1,6 @@
 """Maps of the sky: reading them, their geometry, and streaming them tile by tile."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from astropy import units as u
 from astropy.coordinates import SkyCoord
+from astropy.io import fits
 from astropy.wcs import WCS
 from astropy.wcs.utils import proj_plane_pixel_scales
 from numpy.typing import DTypeLike
@@ -17,11 +19,13 @@ from .blanks import MapValues, find_stand_ins
 from .errors import InputError
 from .files import PathLike
 from .fitsio import open_image
-from .header import read_beam, read_unit, read_wcs
+from .header import given_beam, read_beam, read_unit, read_wcs
 from .images import Image
 from .tiling import Tile, run_pieces, tiles
+from .units import counts_atoms
 
 TILE_SIZE = 2048
+_KEPT_CARDS = ("OBJECT", "TELESCOP", "INSTRUME", "SPECIES")
 #: Marks products such as masks, whose wide areas of 0 are values.
 ONLY_NAN_CARD = {"NANBLANK": (True, "only NaN marks a blank")}
 
@@ -33,6 +37,19 @@ class SkyMap(Image):
     def __post_init__(self) -> None:
         if len(self.data.shape) != 2:
             raise InputError(f"A map has two axes; this array has shape {self.data.shape}.")
+        data, unit = self.data, self.unit
+        if isinstance(data, u.Quantity):
+            data, unit = data.value, unit or data.unit
+        if isinstance(data, np.ma.MaskedArray):
+            data = np.where(data.mask, np.nan, data.data)
+        if isinstance(data, np.ndarray) and (data.dtype == "f2" or not data.dtype.isnative):
+            data = data.astype(np.result_type(data.dtype.newbyteorder("="), np.float32))
+        if unit is not None and not isinstance(unit, u.UnitBase):
+            unit, base, _ = read_unit(fits.Header(), unit)
+            data = MapValues(np.asarray(data, float), {}, base) if base else data
+        beam = None if self.beam is None else given_beam(self.beam)
+        tidy = {"data": data, "wcs": _celestial(self.wcs), "unit": unit, "beam": beam}
+        vars(self).update(tidy)
 
     @cached_property
     def pixel_size(self) -> u.Quantity | None:
@@ -151,6 +168,23 @@ class SkyMap(Image):
             raise InputError(f"{name} is all blank: no pixel has a value.")
 
 
+def as_map(source: Any) -> SkyMap:
+    """Return a map as it is, or the map of a path or an array."""
+    if isinstance(source, SkyMap):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return read_map(source)
+    return SkyMap(source.data if isinstance(source, Image) else np.asanyarray(source))
+
+
+def _celestial(wcs: WCS | fits.Header | None) -> WCS | None:
+    if isinstance(wcs, fits.Header):
+        return read_wcs(wcs, [1, 2])[0]
+    if wcs is not None and not (isinstance(wcs, WCS) and wcs.has_celestial):
+        raise InputError("wcs= must be a FITS header, or an astropy WCS with two sky axes.")
+    return wcs if wcs is None or wcs.naxis == 2 else wcs.celestial
+
+
 def _alone(function: Callable[[Tile], np.ndarray], tile: Tile) -> tuple[np.ndarray, None]:
     return function(tile), None
 
@@ -211,19 +245,23 @@ def read_map(
     facts = {"file": f"{pixels.path} (HDU {pixels.hdu})", "coordinates": "given"}
     if wcs is None:
         wcs, facts["coordinates"] = read_wcs(header, [pixels.ndim - axis for axis in axes[::-1]])
-    if wcs is not None:
+    if (wcs := _celestial(wcs)) is not None:
         wcs = wcs.deepcopy()
         centre_reference(wcs, stored.shape[1])
+    cards = {key: header[key] for key in _KEPT_CARDS if key in header}
+    if counts_atoms(str(unit or header.get("BUNIT"))):
+        cards["SPECIES"] = "H"
     unit, base, facts["unit"] = read_unit(header, unit)
     beam, facts["beam"] = read_beam(header, beam, pixels.beams)
     if blank == "auto":
         stand_ins = {} if header.get("NANBLANK") else find_stand_ins(stored)
+    elif isinstance(blank, str):
+        raise InputError(f"blank={blank!r} must be a number, 'auto' or None.")
     else:
         stand_ins = {} if blank is None else {float(blank): False}
     facts["blanks"] = " and ".join(["NaN", *(f"{value:g}" for value in stand_ins)])
     if stand_ins and blank == "auto":
         facts["blanks"] += " (it fills whole areas; give blank=None if it is a real value)"
-    cards = {key: header[key] for key in ("OBJECT", "TELESCOP", "INSTRUME") if key in header}
     data = MapValues(stored, stand_ins, base)
     sky = SkyMap(data, wcs, unit, beam, facts=facts, cards=cards, sources=(pixels.path,))
     facts.update(describe_geometry(sky))

@@ -6,10 +6,10 @@ from astropy import units as u
 
 _NAMES = {
     "jy": u.Jy, "ujy": u.uJy, "beam": u.beam, "bm": u.beam, "pixel": u.pix, "pix": u.pix,
-    "k": u.K, "kelvin": u.K, "mk": u.mK, "km": u.km, "kms": u.km, "m": u.m, "cm": u.cm,
+    "k": u.K, "kelvin": u.K, "mk": u.mK, "km": u.km, "pc": u.pc, "kpc": u.kpc, "m": u.m, "cm": u.cm,
     "s": u.s, "sr": u.sr, "ster": u.sr, "hz": u.Hz, "mag": u.mag, "av": u.mag, "w": u.W,
 }  # fmt: skip
-_LOG = re.compile(r"(log10|log|dex|ln)\b[\s_]*(.*)", re.IGNORECASE)
+_LOG = re.compile(r"(log_?10|log|lg|dex|ln)(?![a-z0-9])[\s_]*(.*)", re.IGNORECASE)
 # What is counted, and which temperature scale is meant, are remarks and not units.
 _REMARKS = re.compile(
     r"[(\[]\s*T[^)\]]*[)\]]|\bT_?(mb|a\*?|r\*?|b)(?![a-z])|\bN\s*\(\s*H_?[2I]?\s*\)"
@@ -18,7 +18,7 @@ _REMARKS = re.compile(
 )
 _POWER = r"(?:\^|\*\*)?[({]?([+-]?\d+)[)}]?"
 _SCALE = re.compile(r"\s*(?:10(?:\^|\*\*)[({]?([+-]?\d+)[)}]?|(\d+\.?\d*(?:[eE][+-]?\d+)?))")
-_FACTOR = re.compile(rf"([A-Za-z]+)(?:{_POWER})?|(/)|([()])|(-)|[\s.*]+")
+_FACTOR = re.compile(rf"([A-Za-z]+)(?:{_POWER})?|(/)|(\()|(\))(?:{_POWER})?|(-)|[\s.*]+")
 
 
 def parse_unit(text: str) -> tuple[u.UnitBase, float | None]:
@@ -35,25 +35,38 @@ def parse_unit(text: str) -> tuple[u.UnitBase, float | None]:
         text = text[1:-1]
     if re.match(r"\s*/.*-\d", text):  # "N(H2)/cm^-2" is a quantity over its unit
         text = text.replace("/", "", 1)
+    if re.match(r"10[eE]", text):
+        raise ValueError("10E21 may mean 1e22 or 10^21")
+    text = re.sub(r"\bkms(?=\^?-1)", "km s", text, flags=re.IGNORECASE)
     unit, at = u.dimensionless_unscaled, 0
     if match := _SCALE.match(text):
         unit, at = u.Unit(10.0 ** int(match[1]) if match[1] else float(match[2])), match.end()
-    groups, sign, last = [1], 1, 1
+    outer: list[tuple[u.UnitBase, int]] = []  # what stands before each open bracket
+    sign = last = 1
     while at < len(text):
         if not (match := _FACTOR.match(text, at)):
             raise ValueError(f"cannot read {text[at:]!r}")
-        name, power, slash, bracket, hyphen = match.groups()
+        name, power, slash, opens, closes, group_power, hyphen = match.groups()
         if name:
-            unit *= _named(name) ** (groups[-1] * sign * int(power or 1))
+            unit *= _named(name) ** (sign * int(power or 1))
             sign, last = 1, sign
         elif slash or hyphen:  # "W/m^2-sr": a hyphen keeps the factor on the same side
             sign = -1 if slash else last
-        elif bracket == "(":
-            groups, sign = [*groups, groups[-1] * sign], 1
-        elif bracket:
-            groups = groups[:-1] or [1]
+        elif opens:
+            outer.append((unit, sign))
+            unit, sign = u.dimensionless_unscaled, 1
+        elif closes and outer:
+            before, side = outer.pop()
+            unit = before * unit ** (side * int(group_power or 1))
         at = match.end()
+    if outer:
+        raise ValueError("a bracket is not closed")
     return unit, base
+
+
+def counts_atoms(text: str) -> bool:
+    """Return whether a unit names hydrogen atoms, as ``N(HI) cm-2`` does, and not molecules."""
+    return bool(re.search(r"\b(N_?)?H[ _]?I\b|\batoms?\b", text, re.IGNORECASE))
 
 
 def _named(name: str) -> u.UnitBase:

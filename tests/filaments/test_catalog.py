@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from skysift import InputError, SkyMap, filaments
+from skysift import InputError, SkyMap, filaments, read_map
 
 SHAPE, LINE = (90, 140), ((30, 30), (60, 110))
-LENGTH = np.hypot(30, 80) * 11.5
+TIPS = np.hypot(4, 36 / 11.5) / 2  # A spine runs a quarter of the FWHM into each rounded tip.
+LENGTH = (np.hypot(30, 80) + TIPS) * 11.5
 
 
 def segmentation(sky, mask, **options):
@@ -60,6 +61,9 @@ def test_flipped_and_oblong_pixels_give_the_same_filament(lines, map_of):
     oblong = map_of(values[::2], CDELT2=23 / 3600)
     for sky in (flipped, oblong):
         (row,) = catalog_of(sky).table
+        profile = filaments.radial_profile(sky, catalog_of(sky).spines, 1)
+        half = profile["offset"][profile["median"].value > 1.5]
+        assert u.isclose(np.ptp(half), plain["fwhm"], rtol=0.15)
         for name in ("length", "width", "orientation", "lat"):
             assert u.isclose(row[name], plain[name], rtol=0.04), name
 
@@ -74,7 +78,7 @@ def test_the_beam_is_taken_out_across_the_spine(lines, map_of):
     ("other", "lengths", "branches"),
     [
         (((15, 50), (75, 90)), [72, 100], 0),  # a crossing
-        (((45, 70), (85, 70)), [37.5, 100], 0),  # a long side arm, from the edge of the other
+        (((45, 70), (85, 70)), [40, 100], 0),  # a long side arm
         (((45, 70), (60, 72)), [100], 1),  # a short one
         (((45, 120), (90, 110)), [46, 100], 0),  # two that meet at their tips
     ],
@@ -92,11 +96,30 @@ def test_a_filament_across_the_seam_counts_once(lines, map_of):
     sky = map_of(np.hstack([values, values[:, :10]]), **cards)
     found = catalog_of(sky, tile_size=64)
     (row,) = found.table
-    assert u.isclose(row["length"], np.hypot(20, 100) / 2 * u.deg, rtol=0.03)
+    assert u.isclose(row["length"], (np.hypot(20, 100) + TIPS) / 2 * u.deg, rtol=0.03)
     assert row["x"].value == pytest.approx(10, abs=1.5)
     assert not row["flag_edge"]
     np.testing.assert_array_equal(found.ids.data, np.asarray(sky.data) > 1.4)
     assert filaments.radial_profile(sky, found.spines, 1)["median"].value.max() > 1.9
+
+
+@pytest.mark.parametrize("level", [1.4, 1.8])
+def test_a_wide_filaments_wings_are_not_its_background(level, lines, map_of):
+    (row,) = catalog_of(map_of(lines((150, 220), ((60, 50), (90, 170)), width=17)), level).table
+    assert row["contrast"].value == pytest.approx(1, abs=0.1)
+
+
+def test_a_clipped_moment_map_keeps_its_widths(lines, map_of):
+    values = lines(SHAPE, LINE) - 1
+    (row,) = catalog_of(map_of(np.where(values > 0.04, values, 0)), 0.4).table
+    assert u.isclose(row["width"], 4 * 11.5 * u.arcsec, rtol=0.06)
+
+
+def test_atoms_weigh_half_as_much_as_molecules(lines, map_of, tmp_path):
+    molecules, atoms = (map_of(lines(SHAPE, LINE), BUNIT=f"{kind}/cm^2") for kind in ("H2", "HI"))
+    atoms = read_map(atoms.write(tmp_path / "copy.fits"))
+    heavy, light = (catalog_of(sky, distance="1 kpc").table["mass"] for sky in (molecules, atoms))
+    assert u.allclose(heavy, 2 * light)
 
 
 def test_flags(lines, map_of):
@@ -191,6 +214,9 @@ def test_distances_from_tables_and_maps(lines, map_of, tmp_path):
     np.testing.assert_array_equal(distances(QTable({"id": [2, 1], "distance": [5, 4]})), [4, 5])
     steps = replace(sky, data=1000.0 + 1000 * (np.indices(SHAPE)[1] > 70), unit=u.pc)
     np.testing.assert_array_equal(distances(steps.write(tmp_path / "distances.fits")), [1, 2])
-    for wrong in (2.0, -1 * u.kpc, 3 * u.s, QTable({"id": [1], "d": [2]}), sky):
+    own = QTable({"id": [2], "lon": [on.l.deg], "lat": [on.b.deg], "distance": [3]})
+    np.testing.assert_array_equal(distances(own), [3, np.nan])
+    own.rename_columns(["lon", "lat"], ["east", "north"])
+    for wrong in (own, 2.0, -1 * u.kpc, 3 * u.s, QTable({"id": [1], "d": [2]}), sky):
         with pytest.raises(InputError, match="distance"):
             distances(wrong)

@@ -34,12 +34,14 @@ def test_hessian_method_resembles_the_hi_gal_catalogue(sample, shared_data, dice
 
 def test_injected_filaments_measure_true(sample, simulated):
     sky = replace(sample, wcs=simulated.sky.wcs, beam=simulated.sky.beam)
-    added = filaments.scatter_filaments(sky, contrast=0.5, width=4, seed=7)
-    sky = filaments.inject(sky, added)
-    found = filaments.catalog(sky, filaments.segment(sky))
-    matches = scoring.match(found, added)
-    assert (matches >= 0).all()
-    rows = found.table[matches]
-    lengths = rows["length"].value / 11.5 / [len(item.spine) - 1 for item in added]
-    assert np.median(abs(lengths - 1)) < 0.15
-    assert np.median(abs(rows["width"].value / 11.5 / 4 - 1)) < 0.15
+    errors = []
+    for seed in range(7, 12):
+        added = filaments.scatter_filaments(sky, contrast=0.5, width=4, seed=seed)
+        changed = filaments.inject(sky, added)
+        found = filaments.catalog(changed, filaments.segment(changed))
+        matches = scoring.match(found, added)
+        assert (matches >= 0).all()
+        rows = found.table[matches]
+        lengths = rows["length"].value / 11.5 / [len(item.spine) - 1 for item in added]
+        errors += zip(lengths - 1, rows["width"].value / 11.5 / 4 - 1, strict=True)
+    assert (np.median(np.nan_to_num(np.abs(errors), nan=1), axis=0) < 0.15).all()

@@ -143,6 +143,11 @@ def test_wrong_options_are_named(options, words, simulated):
         filaments.segment(simulated.sky, **options)
 
 
+def test_a_beam_written_in_arcsec_is_refused(simulated, map_of):
+    with pytest.raises(InputError, match="give beam="):
+        filaments.segment(map_of(simulated.sky.data, BMAJ=36.0, BMIN=36.0))
+
+
 def test_remaking_gives_a_model_like_the_shipped_one(tmp_path, simulated):
     remake(tmp_path, steps=2)
     shipped, made = (json.loads((f / "model.json").read_text()) for f in (DEFAULT_FOLDER, tmp_path))

@@ -11,9 +11,9 @@ from astropy.table import QTable
 from ..errors import InputError
 from ..files import PathLike, atomic_path
 from ..images import Summarised
-from ..maps import SkyMap
+from ..maps import SkyMap, as_map
 from .columns import DESCRIPTIONS, FLAGS, observed_columns, spine_table
-from .masses import Distances, column_per_value, physical_columns
+from .masses import MASS_PER_H2, Distances, column_per_value, physical_columns
 from .networks import split_networks
 from .profiles import measure_strokes
 from .regions import label_regions
@@ -71,6 +71,7 @@ def _write_numbers(table: QTable, path: Path, rows: int = 50_000) -> None:
 def check_inputs(sky: SkyMap, distance: Any = None, conversion_factor: Any = None) -> None:
     """Raise now, not after a long segmentation, if `catalog` could not use these."""
     sky.require_values()
+    measuring_scale(sky)
     column_per_value(sky, conversion_factor)
     if distance is not None:
         Distances(distance, sky)
@@ -97,6 +98,7 @@ def catalog(
     tile_size : int
         Sets the memory used, not the result.
     """
+    sky = as_map(sky)
     if seg.mask.shape != sky.shape:
         raise InputError(f"The segmentation has shape {seg.mask.shape} and the map {sky.shape}.")
     column = column_per_value(sky, conversion_factor)
@@ -105,11 +107,13 @@ def catalog(
     strokes = split_networks(find_skeleton(sky, seg, scale, tile_size), scale)
     profiles = measure_strokes(sky, strokes, sign, scale, tile_size)
     ids, sums = label_regions(sky, seg.mask, seg.probability, strokes, scale, tile_size)
-    columns, integral = observed_columns(sky, strokes, profiles, sums, sign)
+    columns, integral = observed_columns(sky, strokes, profiles, sums, sign, scale)
     table = QTable(columns, copy=False)
     column = column if sign > 0 else None
+    atomic = sky.cards.get("SPECIES") == "H" and conversion_factor is None
+    particle = MASS_PER_H2 / 2 if atomic else MASS_PER_H2
     along = distances.at(table, ids) if distances else None
-    for name, values in physical_columns(table, integral, column, along).items():
+    for name, values in physical_columns(table, integral, column, along, particle).items():
         table.add_column(values, table.index_column(FLAGS[0]), name, copy=False)
     spines = spine_table(sky, strokes, profiles)
     for item in (table, spines):

@@ -8,6 +8,7 @@ from ..geometry import lon_lat, pixel_axes
 from ..maps import SkyMap
 from .networks import Strokes
 from .profiles import Profiles
+from .regions import SURROUND
 
 MIN_ELONGATION = 3
 DESCRIPTIONS = {
@@ -26,14 +27,14 @@ DESCRIPTIONS = {
     "curvature": "Mean absolute change of direction along the spine",
     "contrast": "Crest over background, minus 1; blank unless the background is positive",
     "contrast_err": "Standard error of contrast",
-    "background": "Mean of the map 3 to 6 model pixels outside the mask",
+    "background": "Mean of the map 3 to 6 model pixels outside the mask, less the filament's wings",
     "excess": "Height of the crest above its fitted background",
     "excess_err": "Standard error of excess",
     "area": "Area in the mask, branches included",
     "branches": "Number of side branches",
     "branch_length": "Their summed length",
     "probability": "Mean probability in the mask",
-    "column_density": "H2 column density of the crest, background subtracted",
+    "column_density": "Column density of the crest, background subtracted",
     "column_density_err": "Standard error of column_density",
     "distance": "Distance as given",
     "length_pc": "Length at that distance",
@@ -74,7 +75,12 @@ def spine_table(sky: SkyMap, strokes: Strokes, profiles: Profiles) -> QTable:
 
 
 def observed_columns(
-    sky: SkyMap, strokes: Strokes, profiles: Profiles, sums: dict[str, np.ndarray], sign: int
+    sky: SkyMap,
+    strokes: Strokes,
+    profiles: Profiles,
+    sums: dict[str, np.ndarray],
+    sign: int,
+    scale: float,
 ) -> tuple[dict[str, np.ndarray], tuple[u.Quantity, u.Quantity]]:
     """Return the columns, and the excess integrated across each spine with its error."""
     main = np.flatnonzero(strokes.main)[np.argsort(strokes.filament[strokes.main])]
@@ -93,7 +99,11 @@ def observed_columns(
     fwhm, length = fit["fwhm"] * across, lengths[main]
     width, unresolved = _deconvolve(sky, fwhm, orientation)
     with np.errstate(divide="ignore", invalid="ignore"):
-        background = sums["background"] / sums["background_pixels"]
+        # A wide filament's own wings reach into the ring where its background is taken.
+        run = np.bincount(strokes.filament, profiles.values["length"]) + fit["fwhm"] / 2
+        ring = sums["pixels"] / run / 2 + 0.75 * SURROUND * scale
+        wings = np.nan_to_num(fit["excess"] * 0.5 ** (2 * ring / fit["fwhm"]) ** 2)
+        background = sums["background"] / sums["background_pixels"] - sign * wings
         positive = np.where(background > 0, background, np.nan)
         mask_width = np.minimum(sums["pixels"] / fit["length"], np.sqrt(sums["pixels"])) * across
         elongation = length / np.where(np.isnan(fwhm), mask_width, fwhm)

@@ -55,6 +55,14 @@ def _normal(spine: np.ndarray, k: int) -> tuple[float, float]:
 
 
 @kernel
+def extend_tips(spine: np.ndarray, distance: float) -> None:
+    """Move the first and last point outwards along the line."""
+    for k, outwards in ((0, -distance), (len(spine) - 1, distance)):
+        ny, nx = _normal(spine, k)
+        spine[k, 0], spine[k, 1] = spine[k, 0] - outwards * nx, spine[k, 1] + outwards * ny
+
+
+@kernel
 def cut_across(block: np.ndarray, spine: np.ndarray, step: float, count: int) -> np.ndarray:
     """Return samples ``step`` apart across the spine, shaped ``(2 * count + 1, points)``."""
     cuts = np.empty((2 * count + 1, len(spine)))

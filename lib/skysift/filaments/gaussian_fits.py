@@ -72,6 +72,20 @@ def _error_of_mean(values: np.ndarray) -> float:
 
 
 @kernel
+def _zero_blanks(cuts: np.ndarray, level: float) -> None:
+    """Set blanks to 0 if the samples beside them are, on average, under 0.6 of the crest."""
+    total = count = 0.0
+    for r in range(1, len(cuts) - 1):
+        for k in range(cuts.shape[1]):
+            if np.isfinite(cuts[r, k]) and np.isnan(cuts[r - 1, k] + cuts[r + 1, k]):
+                total, count = total + abs(cuts[r, k]), count + 1
+    if total < 0.6 * level * count:
+        for r in range(len(cuts)):
+            for k in range(cuts.shape[1]):
+                cuts[r, k] = 0.0 if np.isnan(cuts[r, k]) else cuts[r, k]
+
+
+@kernel
 def _overshoot(cuts: np.ndarray, end: int, sigma: float, excess: float, fwhm: float) -> int:
     """Return how many points at the first or last ``end`` lie beyond the centre of its rounded tip.
 
@@ -90,17 +104,22 @@ def _overshoot(cuts: np.ndarray, end: int, sigma: float, excess: float, fwhm: fl
 
 
 @kernel
-def fit_spine(block: np.ndarray, spine: np.ndarray, scale: float, out: np.ndarray) -> np.ndarray:
+def fit_spine(
+    block: np.ndarray, spine: np.ndarray, scale: float, clipped: bool, out: np.ndarray
+) -> np.ndarray:
     """Fill ``out`` with `RESULTS` as far as they exist, and return the spine without overshoot.
 
     Width and excess are fitted to the median cut, which ignores clumps. The area is that of the
     mean cut, which includes them. Errors come from the scatter between stretches of the spine.
+    With ``clipped``, blanks that the map falls towards count as 0, as in a masked moment map.
     """
     reach, done = MIN_REACH * scale, False
     for _ in range(6):
         step = reach / SAMPLES
         cuts = cut_across(block, spine, step, SAMPLES)
         level = _profile(cuts[SAMPLES : SAMPLES + 1], 0, len(spine), True)[0]
+        if clipped:
+            _zero_blanks(cuts, level)
         cuts -= level
         profile = _profile(cuts, 0, len(spine), True)
         sigma = _best_sigma(profile)

@@ -19,6 +19,11 @@ from ..usertables import UserTable
 #: Mass per hydrogen molecule, with helium and metals.
 MASS_PER_H2 = 2.8 * (constants.m_p + constants.m_e)
 PER_CM2 = u.cm**-2
+_POSITION_COLUMNS = [
+    ("galactic", "glon", "glat"),
+    ("galactic", "l", "b"),
+    *(("icrs", *pair.split()) for pair in ("ra dec", "raj2000 dej2000", "ra_icrs de_icrs")),
+]
 
 
 def read_factor(factor: Any) -> u.Quantity:
@@ -40,17 +45,14 @@ def read_factor(factor: Any) -> u.Quantity:
 def column_per_value(sky: SkyMap, factor: Any) -> u.Quantity | None:
     """Return the H2 column density that a pixel value of 1 stands for, if that is known."""
     one = 1 * (sky.unit or u.one)
+    value = one if factor is None else one * read_factor(factor)
+    for column in (value, value / MASS_PER_H2):
+        if column.unit.is_equivalent(PER_CM2):
+            return column.to(PER_CM2)
     if factor is not None:
-        factor = read_factor(factor)
-        if not (one * factor).unit.is_equivalent(PER_CM2):
-            unit = f"unit, {sky.unit}," if sky.unit else "values, which have no unit (give unit=),"
-            raise InputError(
-                f"conversion_factor={factor} does not turn the map's {unit} into cm-2."
-            )
-        return (one * factor).to(PER_CM2)
-    return next(
-        (v.to(PER_CM2) for v in (one, one / MASS_PER_H2) if v.unit.is_equivalent(PER_CM2)), None
-    )
+        unit = f"unit, {sky.unit}," if sky.unit else "values, which have no unit (give unit=),"
+        raise InputError(f"conversion_factor={factor} does not turn the map's {unit} into cm-2.")
+    return None
 
 
 class Distances:
@@ -59,6 +61,8 @@ class Distances:
     def __init__(self, given: Any, sky: SkyMap) -> None:
         if sky.wcs is None:
             raise InputError("A distance needs sky coordinates, and this map has none; give wcs=.")
+        if isinstance(given, str) and re.fullmatch(r"[\d.]+\s*[kM]?pc", given):
+            given = u.Quantity(given)
         if isinstance(given, str | os.PathLike) and _is_image(given):
             given = read_map(given)
         self.sky, self.given = sky, given
@@ -74,7 +78,7 @@ class Distances:
                     f"distance={given} must be one positive length, such as 2 * u.kpc."
                 )
         else:
-            self.given = _read_table(UserTable(given, "distance table"))
+            self.given = _read_table(UserTable(given, "distance table"), sky)
 
     def at(self, table: QTable, ids: SkyMap) -> u.Quantity:
         """Return the distance of each row, or NaN."""
@@ -99,9 +103,10 @@ class Distances:
         under = np.nan_to_num(_pixel_values(ids, places)).astype(int)
         rows, filaments = np.flatnonzero(under), under[under > 0] - 1
         if (radius := np.nan_to_num(self.given["radius"])).value.any() and len(table):
-            near, row, apart, _ = places.search_around_sky(middles, radius.max())
+            on_sky = np.flatnonzero(np.isfinite(table["lon"]))
+            near, row, apart, _ = places.search_around_sky(middles[on_sky], radius.max())
             rows = np.append(rows, row[apart <= radius[row]])
-            filaments = np.append(filaments, near[apart <= radius[row]])
+            filaments = np.append(filaments, on_sky[near[apart <= radius[row]]])
         nearest_first = np.argsort(places[rows].separation(middles[filaments]), kind="stable")
         reached, first = np.unique(filaments[nearest_first], return_index=True)
         found[reached] = self.given["distance"][rows[nearest_first][first]]
@@ -115,11 +120,14 @@ def _is_image(path: str | os.PathLike[str]) -> bool:
     return True
 
 
-def _read_table(source: UserTable) -> QTable:
-    frames = [("galactic", "glon", "glat"), ("galactic", "l", "b"), ("icrs", "ra", "dec")]
+def _read_table(source: UserTable, sky: SkyMap) -> QTable:
+    frames = [
+        *_POSITION_COLUMNS,
+        (sky.pixel_to_world(0, 0).frame.replicate_without_data(), "lon", "lat"),
+    ]
     frame = next((item for item in frames if source.has(*item[1:])), None)
     if not source.has("distance") or not (frame or source.has("id")):
-        raise source.lacks("the column distance, and l and b, ra and dec, or id")
+        raise source.lacks("the column distance, and l and b, ra and dec, lon and lat, or id")
     distance = source.numbers("distance", u.kpc)
     if (distance <= 0).any():
         raise InputError(f"The distance table holds {np.nanmin(distance)}; it must be positive.")
@@ -127,11 +135,17 @@ def _read_table(source: UserTable) -> QTable:
     table = QTable({"distance": distance[known]})
     if frame is None:
         ids = source.numbers("id", u.one).value[known]
-        if not (ids >= 1).all() or len(np.unique(ids)) < len(ids):
-            raise InputError("The distance table's ids must be 1 or more, each given once.")
+        if len(source.table.colnames) > 2 and not source.has("x", "y"):
+            raise source.lacks(
+                "l and b, or ra and dec, if it has more columns than id and distance"
+            )
+        if not ((ids >= 1) & (ids == ids.round())).all() or len(np.unique(ids)) < len(ids):
+            raise InputError(
+                "The distance table's ids must be whole numbers from 1, each given once."
+            )
         table["id"] = ids.astype(int)
         return table
-    lon = source.angles(frame[1], u.hourangle if frame[0] == "icrs" else u.deg)[known]
+    lon = source.angles(frame[1], u.hourangle if frame[1].startswith("ra") else u.deg)[known]
     lat = source.angles(frame[2])[known]
     if not (np.isfinite(lon) & (abs(lat) <= 90 * u.deg)).all():
         raise InputError("Each row of the distance table needs a longitude and a valid latitude.")
@@ -161,10 +175,12 @@ def physical_columns(
     integral: tuple[u.Quantity, u.Quantity],
     column: u.Quantity | None,
     distance: u.Quantity | None,
+    particle: u.Quantity,
 ) -> dict[str, u.Quantity]:
     """Return the columns that ``column`` (see `column_per_value`) and ``distance`` allow.
 
     ``integral`` is the excess summed across each spine, in map values times angle, and its error.
+    ``particle`` is the mass that goes with each particle of the column.
     """
     columns = {}
     if column is not None:
@@ -178,7 +194,7 @@ def physical_columns(
         columns[name.replace("th", "th_pc")] = (table[name] * per_angle).to(u.pc)
     if column is not None:
         for ending, value in zip(("", "_err"), integral, strict=True):
-            line_mass = (value * per_angle * column * MASS_PER_H2).to(u.solMass / u.pc)
+            line_mass = (value * per_angle * column * particle).to(u.solMass / u.pc)
             columns[f"line_mass{ending}"] = line_mass
         for ending in ("", "_err"):
             columns[f"mass{ending}"] = columns[f"line_mass{ending}"] * columns["length_pc"]

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from ..errors import InputError
-from ..maps import SkyMap
+from ..maps import SkyMap, as_map
 from ..tiling import Tile
 from .filters import over_windows
 
@@ -19,6 +19,7 @@ def normalize(sky: SkyMap, *, patch: int = 32, tile_size: int = 512) -> SkyMap:
     """
     if patch < 2:
         raise InputError(f"patch={patch} must be 2 pixels or more.")
+    sky = as_map(sky)
     sky.require_values()
     size = (min(patch, sky.shape[0]), min(patch, sky.shape[1]))
     pieces = sky.tiles(tile_size, halo=patch - 1)

@@ -8,15 +8,19 @@ from astropy import units as u
 from astropy.table import QTable
 
 from ..errors import InputError
+from ..geometry import pixel_axes
 from ..maps import SkyMap
 from ..tiling import run_pieces
-from .crests import cut_across, even_steps, kernel, move_to_crest, smooth_line, turning
+from .crests import cut_across, even_steps, extend_tips, kernel, move_to_crest, smooth_line, turning
 from .filters import blank_spikes
 from .gaussian_fits import MAX_REACH, RESULTS, fit_spine
 from .networks import Strokes
 from .sampling import measuring_scale
 
 VERTEX_STEP = 4.0  #: Model pixels between the listed points of a spine.
+#: Thinning stops half a FWHM inside a filament's half maximum. Tips go back out by this many FWHM,
+#: midway between the ends of a sharply cut filament and those of a rounded one.
+TIP = 0.25
 #: In pixels: the middle of the spine, and the direction of its long axis from +x towards +y.
 GEOMETRY = ("y", "x", "length", "turning", "angle")
 _FIRST_FIT = len(GEOMETRY)
@@ -90,7 +94,11 @@ def _measure(
         if main[k]:
             spine = smooth_line(move_to_crest(block, spine, scale), 2.0)
             spine = even_steps(spine, scale)[0]
-            spine = fit_spine(block, spine, scale, values[k, _FIRST_FIT:])
+            for attempt in range(2):
+                if np.isnan(values[k, _FIRST_FIT]):
+                    spine = fit_spine(block, spine, scale, attempt > 0, values[k, _FIRST_FIT:])
+            if values[k, _FIRST_FIT] > 0:
+                extend_tips(spine, TIP * values[k, _FIRST_FIT])
         line, values[k, 2] = even_steps(spine, VERTEX_STEP * scale)
         lines.append(line)
         counts[k], values[k, 3] = len(line), turning(line)
@@ -128,7 +136,12 @@ def radial_profile(sky: SkyMap, spines: QTable, filament: int, *, reach: float =
     quartiles = np.full((3, len(cuts)), np.nan)
     seen = np.isfinite(cuts).any(axis=1)
     quartiles[:, seen] = np.nanquantile(cuts[seen], [0.5, 0.25, 0.75], axis=1)
-    pixel = 1 * u.pix if sky.pixel_size is None else sky.pixel_size.mean().to(u.arcsec)
+    pixel = 1 * u.pix
+    if sky.wcs is not None:
+        (axes,) = pixel_axes(sky.wcs, sky.within_turn(x[len(x) // 2]), points[len(x) // 2, 0])
+        steps = np.diff(points, axis=0)[:, ::-1] + 1e-9
+        along = np.hypot(*(axes @ steps.T)).sum() / np.hypot(*steps.T).sum()
+        pixel = abs(np.linalg.det(axes)) / along * u.arcsec
     offsets = np.arange(-count, count + 1) * scale / 2 * pixel
     return QTable(
         [offsets, *(quartiles * (sky.unit or u.one))], names=["offset", "median", "low", "high"]

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.sparse import csr_array
 
+from ..errors import InputError
 from ..maps import SkyMap
 from ..tiling import Tile
 from .filters import blank_spikes
@@ -35,6 +36,11 @@ def model_pixel(sky: SkyMap) -> np.ndarray:
     sampling = sky.pixels_per_beam
     if sampling is None:
         return np.full(2, oversampling(sky))
+    if sampling.min() > max(sky.shape) / 2:
+        raise InputError(
+            f"The beam is {sampling.min():,.0f} pixels wide, too large for this map. If BMAJ is "
+            "not in degrees, give beam=."
+        )
     if ((sampling >= ACCEPTED[0]) & (sampling <= ACCEPTED[1])).all():
         return np.ones(2)
     return np.hypot(sampling, _SPLINE_FWHM) / PIXELS_PER_BEAM

@@ -11,7 +11,7 @@ from scipy import ndimage
 from ..errors import InputError
 from ..files import PathLike
 from ..images import Summarised
-from ..maps import SkyMap
+from ..maps import SkyMap, as_map
 from ..tiling import Tile, worker_count
 from .filters import blank_spikes
 from .models import Detector, load_detector
@@ -71,6 +71,7 @@ def segment(
         raise InputError(f"polarity={polarity!r} must be 'emission' or 'absorption'.")
     if not 0 < threshold < 1:
         raise InputError(f"threshold={threshold} must lie between 0 and 1.")
+    sky = as_map(sky)
     sky.require_values()
     detector = load_detector(model, device)
     probability = score(sky, detector, SIGNS[polarity], tile_size)
