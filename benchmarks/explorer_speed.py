@@ -31,7 +31,8 @@ from browser import Notebook, Page, chromium, jupyter_lab
 
 PLANE, TILE, CUBE = (1800, 114_000), (1800, 1140), (652, 1000, 1600)
 # Resolves with the milliseconds from the next gesture until the frames it asked for are painted.
-STOPWATCH = """window.lap = new Promise(done => {
+STOPWATCH = """window.lap = new Promise((done, fail) => {
+    setTimeout(() => fail(new Error("no new frame")), 10000)
     let start
     for (const name of ["wheel", "pointermove", "keydown"])
         addEventListener(name, event => {
@@ -40,12 +41,26 @@ STOPWATCH = """window.lap = new Promise(done => {
     const source = stage.panels[0].renderers[0].data_source
     const changed = async () => {
         source.properties.data.change.disconnect(changed)
-        await Promise.resolve()
-        await Promise.all(stage.panels.map(panel => stage.views.get_one(panel).ready))
-        requestAnimationFrame(() => setTimeout(() => done(performance.now() - start)))
+        // A view's `ready` would be simpler, but Bokeh's throttle can leave it pending for ever.
+        const views = stage.panels.map(panel => stage.views.get_one(panel))
+        do await new Promise(next => requestAnimationFrame(() => setTimeout(next)))
+        while (views.some(view => view._invalidate_all || view._invalidated_painters.size))
+        done(performance.now() - start)
     }
     source.properties.data.change.connect(changed)
 })"""
+# Likewise from the command to run the cell until every figure of the viewer is painted.
+FIRST_PICTURE = """void (window.first = new Promise(done => {
+    const execute = jupyterapp.commands.execute.bind(jupyterapp.commands)
+    jupyterapp.commands.execute = (name, ...rest) => {
+        const start = performance.now()
+        const check = () => window.skysift?.stages[0]?.doc.is_idle
+            ? requestAnimationFrame(() => setTimeout(() => done(performance.now() - start)))
+            : setTimeout(check, 10)
+        if (name == "notebook:run-all-cells") check()
+        return execute(name, ...rest)
+    }
+}))"""
 
 
 class Repeated(LazyArray):
@@ -79,7 +94,7 @@ def make_run(folder, model):
             table = vstack([table] * (copy[-1] + 1))
             table["id"] += copy * count
             table["x"] += copy * TILE[1] * u.pix
-            table["lon"] = wcs.pixel_to_world_values(table["x"].value, table["y"].value)[0] * u.deg
+            table["lon"] = replace(tile, wcs=wcs).pixel_to_world(table["x"].value, 0).l.deg * u.deg
             table.write(folder / f"{name}.ecsv")
     for name, sky in maps.items():
         data = Repeated(sky.data, PLANE, count if name == "filament_ids" else 0)
@@ -188,7 +203,9 @@ def open_viewer(chrome, server, call):
     tab = Notebook(chrome, server, Path("speed.ipynb"))
     imported = {"code": "import skysift_widgets"}
     tab.page.evaluate(f"code => {tab.session}.kernel.requestExecute(code).done", imported)
-    return tab, clocked(tab.run, f"from skysift_widgets import *\n{call}")
+    tab.page.evaluate(FIRST_PICTURE)
+    tab.run(f"from skysift_widgets import *\n{call}")
+    return tab, tab.page.evaluate("window.first") / 1e3
 
 
 def lap(tab, gesture):

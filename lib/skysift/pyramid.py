@@ -172,8 +172,10 @@ class Pyramid:
     def _write(self, statistic: Statistic, path: Path) -> None:
         rows, columns = (slice(0, size) for size in self.sky.unique_shape)
         boxes = [(band, columns) for band in _bands(rows, columns, FIRST_STORED + 1)]
+        # In a notebook, tqdm first shows its label as HTML.
+        label = "Caching " + self.name.replace("<", "(").replace(">", ")")
         with path.open("wb") as file:
-            for block in run_pieces(self.sky.block, boxes, label=f"Caching {self.name}"):
+            for block in run_pieces(self.sky.block, boxes, label=label, local=True):
                 file.write(_aggregate(block, FIRST_STORED, statistic).tobytes())
             start = 0
             for level in range(FIRST_STORED, self.top):

@@ -172,7 +172,7 @@ class Decisions:
     """
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = Path(path).expanduser().resolve()
 
     def history(self) -> Table:
         """Return every line, oldest first."""

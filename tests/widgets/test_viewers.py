@@ -108,7 +108,7 @@ def test_a_cut_out_across_the_seam_has_the_maps_pixels_and_positions(ring, tmp_p
 def test_figures_are_saved(plane, tmp_path):
     assert plane.save(tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
     with Image.open(plane.save(tmp_path / "a.png")) as image:
-        assert image.width == 3000 and np.asarray(image.convert("L")).std() > 40
+        assert 2500 < image.width < 3100 and np.asarray(image.convert("L")).std() > 40
     with pytest.raises(InputError, match="must end in"):
         plane.save(tmp_path / "a.txt")
 

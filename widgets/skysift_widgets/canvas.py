@@ -16,6 +16,8 @@ _STRIP_FROM_ASPECT = 4
 _FINEST_SCALE = 1 / 256
 #: What all panels of a report may hold together, and the widest image that every browser draws.
 REPORT_PIXELS, _WIDEST_IMAGE = 13_000_000, 16_384
+#: The most in one panel. Reprojecting takes about 200 bytes a pixel.
+_PANEL_PIXELS, _REPROJECTED_PIXELS = 4_500_000, 1_800_000
 
 
 class Canvas:
@@ -133,13 +135,16 @@ class Canvas:
 
     def draw_whole(self) -> Window:
         """Hand the figures the whole map, as fine as a report has room for."""
-        (height, width), level = self.grid.shape, 0
-        while len(self.panels) * height * width > REPORT_PIXELS * 4**level or (
-            max(height, width) > _WIDEST_IMAGE * 2**level
-        ):
-            level += 1
+        aligned = all(panel.layer.placement.aligned for panel in self.panels)
+        room = min(
+            REPORT_PIXELS / len(self.panels), _PANEL_PIXELS if aligned else _REPROJECTED_PIXELS
+        )
         # Small maps go in enlarged, so that outlines stay thin.
-        window = self.grid.window_at(self.grid.bounds, level or min(self.window.level, 0))
+        level = min(self.grid.window(self.grid.bounds, self.size).level, 0)
+        height, width = self.grid.shape
+        while height * width > room * 4.0**level or max(height, width) > _WIDEST_IMAGE * 2.0**level:
+            level += 1
+        window = self.grid.window_at(self.grid.bounds, level)
         for panel, picture in zip(self.panels, self.pictures, strict=True):
             frame = panel.render(window)
             if type(panel) is Panel:  # 64 shades look the same and compress better.

@@ -36,6 +36,11 @@ def draw_figure(canvas: Canvas, dpi: int) -> Figure:
     up = across * height / width
     size = np.array([10, below + rows * (up + above)])
     figure = Figure(size, dpi)
+    shown, bounds = view, grid.bounds
+    # Empty sky to both sides of a lone map is left out.
+    lone = all(panel.layer.placement.sky is grid.sky for panel in canvas.panels)
+    if lone and not grid.period and view.left < bounds.left and bounds.right < view.right:
+        shown = view._replace(left=bounds.left, right=bounds.right)
     window = grid.window(view, (int(across * dpi), int(up * dpi)))
     if window.level < 0 and dpi > 200:  # Outlines are one frame pixel wide: keep them printable.
         window = grid.window_at(view, window.level + 1)
@@ -50,7 +55,8 @@ def draw_figure(canvas: Canvas, dpi: int) -> Figure:
         axes.imshow(
             colours, origin="lower", extent=window.extent, aspect="auto", interpolation="none"
         )
-        axes.set(xlim=view[:2], ylim=view[2:])
+        axes.set(xlim=shown[:2], ylim=shown[2:])
+        axes.set_aspect(grid.step[0] / grid.step[1], anchor="E")
         axes.set_title(panel.caption, loc="left", size=9, parse_math=False)
         last = index + columns >= len(canvas.panels)
         axes.tick_params(labelsize=8, labelbottom=last, labelleft=column == 0)

@@ -121,13 +121,19 @@ function renderLive({ model, el }) {
     stage = await mount(figures, JSON.parse(scene), tell)
     const { table } = stage
     if (!table) return
-    table.source.selected.properties.indices.change.connect(() => {
-      const [row] = table.source.selected.indices
-      if (!applying && row !== undefined) tell({ kind: "row", row: table.source.get_array("_row")[row] })
-    })
+    const rows = stage.views.get_one(table)
+    const choose = () => {
+      const [at] = table.source.selected.indices
+      if (!applying && at !== undefined) tell({ kind: "row", row: table.source.get_array("_row")[at] })
+    }
+    table.source.selected.properties.indices.change.connect(choose)
+    // A click on the selected row changes nothing in the table, but should still lead to it.
+    const again = (event) => event.composedPath()[0].closest?.(".slick-cell.selected") && choose()
+    rows.el.addEventListener("click", again, { capture: true })
+    // Bokeh redraws a table only when the number of its rows changes.
+    table.source.properties.data.change.connect(() => rows.updateGrid())
     // The table holds one page, so the kernel does the sorting. Bokeh has no event for a sort;
     // this is what it calls after one.
-    const rows = stage.views.get_one(table)
     table.update_sort_columns = ([first]) => {
       rows.data.sort = () => {}
       rows.updateGrid()

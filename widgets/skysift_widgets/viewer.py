@@ -125,7 +125,8 @@ class Viewer(w.VBox):
             self.progress.outputs = ()
             if failure:
                 raise failure
-        self.canvas.restyle(*panels)
+        with self.changing():
+            self.canvas.restyle(*panels)
 
     def _answer(self, kind: str, **request: Any) -> None:
         if kind == "open":
@@ -228,7 +229,7 @@ class Viewer(w.VBox):
             self.styles.panel.cutout(self.canvas.view).write(path)
         else:
             with atomic_path(path) as partial:
-                draw_figure(self.canvas, 300).savefig(partial)
+                draw_figure(self.canvas, 300).savefig(partial, bbox_inches="tight")
         self.say(f"Saved {path}")
         return path
 
