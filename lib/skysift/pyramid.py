@@ -1,6 +1,7 @@
 """Coarser copies of a map, so that any view of it reads about as many pixels as it shows."""
 
 import math
+import mmap
 import threading
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .arrays import Box, LazyArray, ScratchFile, _Arranged
+from .arrays import Box, LazyArray, ScratchFile, _Arranged, box_shape
 from .blanks import MapValues
 from .cache import cached, file_state
 from .fitsio import FitsArray
@@ -16,12 +17,12 @@ from .maps import SkyMap
 from .tiling import run_pieces
 
 Statistic = Literal["max", "mean", "min"]
+_Levels = tuple[mmap.mmap, dict[int, np.ndarray]]
 
-#: Levels below this are reduced from the map as they are read, which saves 3/4 of the cache.
-FIRST_STORED = 2
 #: A map with fewer pixels is reduced as it is read, at every level.
 CACHE_FROM_PIXELS = 2**21
 _BAND_PIXELS = 2**21
+_RESIDENT_BYTES = 2**24
 # Numba's fallback threading layer aborts if two threads run parallel loops at once.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -62,16 +63,16 @@ def _fold(values: np.ndarray, level: int, join: np.ufunc, dtype: Any = None) -> 
     return values
 
 
-def _aggregate(values: np.ndarray, level: int, statistic: Statistic) -> np.ndarray:
-    """Do what `reduce_blocks` does with Datashader, which compiles for seconds before it starts."""
+def _halve(values: np.ndarray, statistic: Statistic) -> np.ndarray:
+    """Return the next level, from Datashader. It compiles for seconds, so frames do without it."""
     import datashader
     import numba
     import xarray
 
     # Datashader takes a raster's resolution from its coordinates, so it needs two each way.
-    shape = [-(-size >> level) for size in values.shape]
+    shape = [-(-size // 2) for size in values.shape]
     height, width = (max(size, 2) for size in shape)
-    padded = np.full((height << level, width << level), np.nan, _float_type(values))
+    padded = np.full((2 * height, 2 * width), np.nan, _float_type(values))
     padded[: values.shape[0], : values.shape[1]] = values
     centres = [(axis, np.arange(n) + 0.5) for axis, n in zip("yx", padded.shape, strict=True)]
     # One thread keeps up with reading, and on a busy machine it is several times faster than all.
@@ -112,9 +113,9 @@ class Pyramid:
     def __init__(self, sky: SkyMap, name: str = "map", *, stored: bool = True) -> None:
         self.sky, self.name = sky, name
         self.stored = stored and math.prod(sky.shape) >= CACHE_FROM_PIXELS
-        self.top = max(math.ceil(math.log2(max(sky.unique_shape))), FIRST_STORED)
+        self.top = max(math.ceil(math.log2(max(sky.unique_shape))), 1)
         self.dtype = _float_type(sky.data)
-        self._levels: dict[Statistic, dict[int, np.ndarray]] = {}
+        self._levels: dict[Statistic, _Levels] = {}
         self._last: tuple[Box, np.ndarray] | None = None
 
     def shape(self, level: int) -> tuple[int, int]:
@@ -124,10 +125,15 @@ class Pyramid:
 
     def read(self, level: int, box: Box, statistic: Statistic = "max") -> np.ndarray:
         """Return a box, in the pixels of a level up to `top`, that lies within that level."""
-        if level < FIRST_STORED or not self.stored:
+        if level == 0 or not self.stored:
             return self._reduce(level, box, statistic)
         self.build(statistic)
-        return self._levels[statistic][level][box]
+        mapping, levels = self._levels[statistic]
+        values = levels[level][box].copy()
+        # Otherwise every page that panning has touched would count as this process's memory.
+        if levels[level].nbytes > _RESIDENT_BYTES and hasattr(mapping, "madvise"):
+            mapping.madvise(mmap.MADV_DONTNEED)
+        return values
 
     def _reduce(self, level: int, box: Box, statistic: Statistic) -> np.ndarray:
         rows, columns = (
@@ -162,28 +168,31 @@ class Pyramid:
             levels = self._load(scratch.path)
         self._levels[statistic] = levels
 
-    def _load(self, path: Path) -> dict[int, np.ndarray]:
-        shapes = {level: self.shape(level) for level in range(FIRST_STORED, self.top + 1)}
+    def _load(self, path: Path) -> _Levels:
+        shapes = {level: self.shape(level) for level in range(1, self.top + 1)}
         starts = np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1]
         # A mapping outlives its file, which another session may evict or replace at any time.
-        parts = np.split(np.asarray(np.memmap(path, self.dtype, "r")), starts)
-        return {n: part.reshape(shapes[n]) for n, part in zip(shapes, parts, strict=True)}
+        with path.open("rb") as file:
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        parts = np.split(np.frombuffer(mapping, self.dtype), starts)
+        return mapping, {n: part.reshape(shapes[n]) for n, part in zip(shapes, parts, strict=True)}
 
     def _write(self, statistic: Statistic, path: Path) -> None:
-        rows, columns = (slice(0, size) for size in self.sky.unique_shape)
-        boxes = [(band, columns) for band in _bands(rows, columns, FIRST_STORED + 1)]
+        boxes = self._boxes(0)
         # In a notebook, tqdm first shows its label as HTML.
         label = "Caching " + self.name.replace("<", "(").replace(">", ")")
-        with path.open("wb") as file:
+        with path.open("wb") as file, path.open("rb") as finer:
             for block in run_pieces(self.sky.block, boxes, label=label, local=True):
-                file.write(_aggregate(block, FIRST_STORED, statistic).tobytes())
-            start = 0
-            for level in range(FIRST_STORED, self.top):
+                file.write(_halve(block, statistic).tobytes())
+            for level in range(1, self.top):
                 file.flush()
-                finer = np.memmap(path, self.dtype, "r", start, self.shape(level))
-                start = file.tell()
-                for band in _bands(slice(0, finer.shape[0]), slice(0, finer.shape[1]), 1):
-                    file.write(_aggregate(finer[band], 1, statistic).tobytes())
+                for shape in map(box_shape, self._boxes(level)):
+                    block = np.fromfile(finer, self.dtype, math.prod(shape)).reshape(shape)
+                    file.write(_halve(block, statistic).tobytes())
+
+    def _boxes(self, level: int) -> list[Box]:
+        rows, columns = (slice(0, size) for size in self.shape(level))
+        return [(band, columns) for band in _bands(rows, columns, 2)]
 
 
 def _bands(rows: slice, columns: slice, level: int) -> list[slice]:

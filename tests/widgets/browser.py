@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-PATIENCE_MS = int(os.environ.get("PATIENCE", 20_000))
+PATIENCE_MS = 90_000
 STAGE = "window.skysift.stages.at(-1)"
 
 

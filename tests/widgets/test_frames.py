@@ -106,7 +106,7 @@ def test_a_frame_reads_little_more_than_it_shows(ring_layer, monkeypatch, scale)
     monkeypatch.setattr(SkyMap, "block", lambda *a: (read.append(block(*a).size), block(*a))[1])
     window = grid.window(grid.around(-100, 0, scale, (100, 40)), (100, 40))
     assert np.isfinite(ring_layer.sample(window, "max")).any()
-    assert sum(read) <= (0 if scale > 2 else 1.2 * 100 * 40 * scale**2)
+    assert sum(read) <= (0 if scale > 1 else 1.2 * 100 * 40 * scale**2)
 
 
 def colours_zoomed_out(panel):

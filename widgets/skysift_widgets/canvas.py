@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from bokeh.models import Column, CrosshairTool, PanTool, Row, Span, WheelZoomTool
+from bokeh.models import Column, CrosshairTool, PanTool, Row, WheelZoomTool
+from bokeh.models.annotations.geometry import Span
 
 from .figures import GAP, LEFT, MARK, Picture
 from .grid import Grid, View, Window
@@ -43,14 +44,14 @@ class Canvas:
         self.pictures = [self._picture(k) for k in range(count)]
         self._link()
         figures = [picture.figure for picture in self.pictures]
-        parts = [Row(*figures[at : at + columns]) for at in range(0, count, columns)]
+        parts = [Row(children=figures[at : at + columns]) for at in range(0, count, columns)]
         #: The last row, if it has room for another figure.
         self.spare = parts[-1] if count % columns else None
         self.strip: Picture | None = None
         if grid.shape[1] > _STRIP_FROM_ASPECT * grid.shape[0]:
             self.strip = self._strip(columns * (self.size[0] + 2 * GAP) - 2 * GAP)
             parts.insert(0, self.strip.figure)
-        self.root = Column(*parts)
+        self.root = Column(children=[*parts])
         self.view = self.home()
         self.window = grid.window(self.view, self.size)
         self.frames: list[Frame] = []

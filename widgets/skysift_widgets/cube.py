@@ -190,8 +190,10 @@ class CubeViewer(Viewer):
         inside = finder.labels[tuple(map(slice, start, stop))] == row["id"]
         theirs = other.labels[tuple(map(slice, start + shift, stop + shift))][inside]
         labels, counts = np.unique(theirs[theirs > 0], return_counts=True)
-        found = np.flatnonzero(other.table["id"] == labels[counts.argmax()]) if labels.size else []
-        return other.table[found[0]] if len(found) else None
+        if not labels.size:
+            return None
+        found = np.flatnonzero(other.table["id"] == labels[counts.argmax()])
+        return other.table[found[0]] if found.size else None
 
     def show_source(self, which: int, row: Row) -> None:
         assert self.listing is not None

@@ -35,7 +35,7 @@ def draw_figure(canvas: Canvas, dpi: int) -> Figure:
     across = (10 - left) / columns - between
     up = across * height / width
     size = np.array([10, below + rows * (up + above)])
-    figure = Figure(size, dpi)
+    figure = Figure((size[0], size[1]), dpi)
     shown, bounds = view, grid.bounds
     # Empty sky to both sides of a lone map is left out.
     lone = all(panel.layer.placement.sky is grid.sky for panel in canvas.panels)

@@ -35,7 +35,9 @@ def _render(element: Any, size: tuple[int, int], left: bool, below: bool) -> Any
     options = {"frame_width": size[0], "frame_height": size[1], "toolbar": None, "title": ""}
     figure = hv.render(element.opts(backend="bokeh", **options), backend="bokeh")
     figure.update(output_backend="canvas", border_fill_color=None, outline_line_color=None)
-    figure.update(title=None, width=None, height=None, sizing_mode=None, tools=[])
+    figure.update(
+        title=None, width=None, height=None, sizing_mode=None, tools=[], lod_threshold=None
+    )
     figure.update(min_border_left=LEFT if left else GAP, min_border_right=GAP)
     figure.update(min_border_bottom=BELOW if below else GAP, min_border_top=GAP)
     figure.toolbar.update(active_drag="auto", active_scroll="auto", logo=None)
@@ -50,8 +52,8 @@ def _render(element: Any, size: tuple[int, int], left: bool, below: bool) -> Any
     figure.center = []
     for item in figure.renderers:
         item.update(selection_glyph=None, nonselection_glyph=None, muted_glyph=None)
-    figure.extra_x_ranges = {"screen": Range1d(0, size[0])}
-    figure.extra_y_ranges = {"screen": Range1d(0, size[1])}
+    figure.extra_x_ranges = {"screen": Range1d(start=0, end=size[0])}
+    figure.extra_y_ranges = {"screen": Range1d(start=0, end=size[1])}
     return figure
 
 
@@ -60,7 +62,9 @@ def _write(
 ) -> None:
     """Show a column as text. Glyphs, unlike titles, never take it for HTML or TeX."""
     style = {"text_font_size": "11px", "text_color": "white", "text_baseline": "middle"} | style
-    figure.add_glyph(source, Text(x=x, y=y, text=column, padding=(1, 4), **style), **_ON_SCREEN)
+    figure.add_glyph(
+        source, Text(x=x, y=y, text=column, **style | {"padding": (1, 4)}), **_ON_SCREEN
+    )
 
 
 def number(value: float) -> str:
@@ -103,7 +107,11 @@ class Picture:
         if labelled == "none":
             return
         width, height = size
-        shade = {"background_fill_color": "black", "background_fill_alpha": 0.6, "border_radius": 3}
+        shade = {
+            "background_fill_color": "black",
+            "background_fill_alpha": 0.75,
+            "border_radius": 3,
+        }
         _write(self.figure, self.source, "caption", 4, height - 12, **shade)
         if labelled == "caption":
             return

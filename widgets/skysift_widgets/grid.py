@@ -107,7 +107,8 @@ class Grid:
 
     def __init__(self, sky: SkyMap, frame: str = "galactic") -> None:
         self.sky, self.frame, self.has_sky = sky, frame, has_sky(sky)
-        self.native, self.angular, self.period = True, False, None
+        self.native, self.angular = True, False
+        self.period: int | None = None
         self.shape, self.origin, self.step = sky.unique_shape, (-0.5, -0.5), (1.0, 1.0)
         if self.has_sky and not self._adopt_plain(sky):
             self._cover(sky)
@@ -158,7 +159,7 @@ class Grid:
         lon, lat = lon_lat(position, self.frame)
         return self.nearest_turn(-lon, near), lat
 
-    def nearest_turn(self, x: Any, near: float | None = None) -> Any:
+    def nearest_turn(self, x: Any, near: Any = None) -> Any:
         """Return the X, among those of the same longitude, closest to ``near`` or to the map."""
         if not self.angular:
             return x

@@ -40,8 +40,8 @@ class Spines:
         middle = 360 * round((view.centre[0] - left[0]) / 360) if len(left) else 0
         for shift in (middle - 360, middle, middle + 360) if self.turns else (0,):
             x_range, y_range = (view.left - shift, view.right - shift), (view.bottom, view.top)
-            near = (right >= x_range[0]) & (left <= x_range[1])
-            near = np.flatnonzero(near & (top >= y_range[0]) & (bottom <= y_range[1]))
+            beside = (right >= x_range[0]) & (left <= x_range[1])
+            near = np.flatnonzero(beside & (top >= y_range[0]) & (bottom <= y_range[1]))
             if not near.size:
                 continue
             # One more point than each branch has: a NaN there lifts the pen.

@@ -3,7 +3,12 @@
 // A copy of BokehJS of our own, so that other plots on the page may use any version.
 function bokeh() {
   const page = (window.skysift ??= { libraries: {}, stages: [] })
-  return (page.libraries[BOKEH_VERSION] ??= loadBokeh.call({}))
+  if (!page.libraries[BOKEH_VERSION]) {
+    const Bokeh = (page.libraries[BOKEH_VERSION] = loadBokeh.call({}))
+    // Our figures take no styles from CSS, and looking for them is a third of each repaint.
+    Bokeh.require("core/visuals/visual").VisualProperties.prototype._get_css_value = () => ""
+  }
+  return page.libraries[BOKEH_VERSION]
 }
 
 // Draws a Bokeh document in `element`, and wires what needs no Python. `tell` hears the rest.

@@ -8,13 +8,8 @@ from typing import Any
 
 import numpy as np
 from astropy.table import Table
-from bokeh.models import (
-    ColumnDataSource,
-    DataTable,
-    ScientificFormatter,
-    StringFormatter,
-    TableColumn,
-)
+from bokeh.models import ColumnDataSource
+from bokeh.models.widgets.tables import DataTable, ScientificFormatter, StringFormatter, TableColumn
 from bokeh.transform import factor_cmap
 
 from skysift.errors import InputError

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +76,7 @@ class Viewer(w.VBox):
 
     def assemble(self, controls: list[w.Widget], below: list[Any]) -> None:
         """Lay everything out; ``below`` are Bokeh layouts."""
-        self.root = Column(self.canvas.root, *below)
+        self.root = Column(children=[self.canvas.root, *below])
         if self._headless:
             return
         self.stage = Stage(self.root, self._answer, self._set_ranges)
@@ -92,7 +92,10 @@ class Viewer(w.VBox):
     @contextmanager
     def changing(self) -> Iterator[dict[str, Any]]:
         """Send what the block changes to the browser in one message."""
-        with nullcontext({}) if self.stage is None else self.stage.changing() as message:
+        if self.stage is None:
+            yield {}
+            return
+        with self.stage.changing() as message:
             yield message
 
     def say(self, text: str, *, error: bool = False) -> None:
