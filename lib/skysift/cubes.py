@@ -16,8 +16,8 @@ from .arrays import Box, LazyArray, box_shape
 from .blanks import MapValues, find_stand_ins
 from .errors import InputError
 from .files import PathLike
-from .fitsio import open_image
-from .header import make_header, read_beam, read_unit, read_wcs
+from .fitsio import FitsArray, open_image
+from .header import given_beam, make_header, read_beam, read_unit, read_wcs
 from .images import Image
 from .maps import ONLY_NAN_CARD, SkyMap, describe_geometry
 from .spectral import SpectralAxis, is_spectral, read_spectral_axis
@@ -58,6 +58,20 @@ class Cube(Image):
     def __post_init__(self) -> None:
         if len(self.data.shape) != 3:
             raise InputError(f"A cube has three axes; this array has shape {self.data.shape}.")
+        values, unit = self.data, self.unit
+        if isinstance(values, u.Quantity):
+            values, unit = values.value, values.unit if unit is None else unit
+        if np.ma.isMaskedArray(values):
+            values = np.ma.filled(values.astype(np.result_type(values, np.float32)), np.nan)
+        if not isinstance(unit, u.UnitBase | None):
+            unit, base, _ = read_unit(fits.Header(), unit)
+            values = MapValues(np.asarray(values, float), {}, base) if base else values
+        object.__setattr__(self, "data", values)
+        object.__setattr__(self, "unit", unit)
+        if self.beam is not None:
+            object.__setattr__(self, "beam", given_beam(self.beam))
+        if self.wcs is not None:
+            object.__setattr__(self, "wcs", _three_axes(self.wcs))
         if self.spectral is None and self.wcs is not None and self.wcs.wcs.spec == 2:
             object.__setattr__(self, "spectral", read_spectral_axis(self.wcs.to_header(), 3)[0])
 
@@ -142,8 +156,12 @@ class Cube(Image):
             world = other.celestial.pixel_to_world_values(x, y)
             offsets += list(np.subtract(self.celestial.world_to_pixel_values(*world), (x, y)))
         ours, theirs = self.spectral, other.spectral
-        if ours is not None and theirs is not None and ours.kind == theirs.kind:
-            offsets.append(((ours.values(z) - theirs.values(z)) / ours.step).to_value(u.one))
+        if ours is not None and theirs is not None:
+            if ours.kind == theirs.kind:
+                offsets.append(((ours.values(z) - theirs.values(z)) / ours.step).to_value(u.one))
+            # Programs convert between kinds of axis only roughly, but they keep the direction.
+            elif (ours.rest_widths(0) * theirs.rest_widths(0)).value < 0:
+                return False
         return not (np.abs(offsets) > 0.5).any()
 
 
@@ -180,7 +198,22 @@ def read_cube(
     frame : str, optional
         The standard of rest, such as ``"BARYCENT"`` or ``"LSRK"``.
     """
+    spectral = {"rest_frequency": rest_frequency, "convention": convention, "frame": frame}
     pixels, header = open_image(path, hdu)
+    return _cube_of_image(
+        pixels, header, blank, stokes, unit, beam, spectral_unit=spectral_unit, **spectral
+    )
+
+
+def _cube_of_image(
+    pixels: FitsArray,
+    header: fits.Header,
+    blank: float | str | None = None,
+    stokes: str | None = None,
+    unit: Any = None,
+    beam: Any = None,
+    **spectral_options: Any,
+) -> Cube:
     axes, stokes_axis = _cube_axes(header, pixels.shape, str(pixels.path))
     facts = {"file": f"{pixels.path} (HDU {pixels.hdu})"}
     data: LazyArray = pixels
@@ -199,16 +232,13 @@ def read_cube(
         beam=beam,
         beam_table=table,
         unit=unit,
-        rest_frequency=rest_frequency,
-        spectral_unit=spectral_unit,
-        convention=convention,
-        frame=frame,
+        **spectral_options,
     )
 
     if blank == "auto":
         stand_ins = [] if header.get("NANBLANK") else _find_stand_ins(data)
     else:
-        stand_ins = [] if blank is None else [float(blank)]
+        stand_ins = [] if blank is None else [_blank_value(blank)]
     cube.facts["blanks"] = " and ".join(["NaN", *(f"{value:g}" for value in stand_ins)])
     if stand_ins and blank == "auto":
         cube.facts["blanks"] += " (it fills whole areas; give blank=None if it is a real value)"
@@ -216,6 +246,19 @@ def read_cube(
     if stand_ins or base:
         data = MapValues(data, dict.fromkeys(stand_ins, False), base)
     return replace(cube, data=data, sources=(pixels.path,))
+
+
+def read_companion(path: PathLike, cube: Cube) -> Cube:
+    """Open a mask, noise or gain cube that belongs to `cube`. Its zeros are values.
+
+    One that copies the cube's channel step has the cube's spectral unit, which may be an override.
+    """
+    pixels, header = open_image(path)
+    axis = _cube_axes(header, pixels.shape, str(pixels.path))[0][2]
+    steps = [header.get(f"CDELT{axis}"), header.get(f"CD{axis}_{axis}")]
+    own = cube.spectral
+    unit = own.unit if own is not None and own.step.value in steps else None
+    return _cube_of_image(pixels, header, spectral_unit=unit)
 
 
 def make_cube(
@@ -255,6 +298,29 @@ def make_cube(
     return Cube(
         data, wcs, unit, beam, facts=facts, cards=cards, spectral=spectral, beam_scales=scales
     )
+
+
+def _blank_value(blank: float | str) -> float:
+    try:
+        return float(blank)
+    except (TypeError, ValueError):
+        raise InputError(f"blank={blank!r} must be a number, 'auto' or None.") from None
+
+
+def _three_axes(wcs: Any) -> WCS | None:
+    """Return the x, y and channel axes of a WCS that may have a Stokes axis, or only the sky's."""
+    if not isinstance(wcs, WCS):
+        raise InputError(f"A cube's wcs must be an astropy WCS, not {type(wcs).__name__}.")
+    if wcs.wcs.spec in (0, 1) or max(wcs.wcs.lng, wcs.wcs.lat) > 1:
+        raise InputError(
+            "A cube's array is (channel, y, x), so its WCS must start with the two sky axes, "
+            f"not {', '.join(wcs.wcs.ctype)}; read_cube reorders a file's axes."
+        )
+    if wcs.naxis == 3:
+        return wcs
+    if wcs.wcs.spec > 1:
+        return wcs.sub([1, 2, wcs.wcs.spec + 1])
+    return _join(wcs.sub([1, 2]) if wcs.has_celestial else None, None)
 
 
 def _cube_axes(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Box, box_shape, slabs
-from ..cubes import Cube, read_cube
+from ..cubes import Cube, read_companion
 from ..errors import InputError
 from ..files import PathLike
 from ..tiling import Tile, run_pieces
@@ -40,7 +40,7 @@ def label_array(cube: Cube, labels: Any) -> Any:
     if not isinstance(cube, Cube):
         raise InputError(f"Expected a Cube from skysift.read_cube, not {type(cube).__name__}.")
     if isinstance(labels, str | os.PathLike):
-        labels = read_cube(labels, blank=None)
+        labels = read_companion(labels, cube)
     array = labels.data if isinstance(labels, Cube) else labels
     if tuple(getattr(array, "shape", ())) != cube.shape:
         raise InputError(
@@ -52,7 +52,7 @@ def label_array(cube: Cube, labels: Any) -> Any:
             "The labels' coordinates differ from the cube's by more than half a voxel; "
             "pass labels.data if the voxels do correspond."
         )
-    return array
+    return array.filled(0) if np.ma.isMaskedArray(array) else array
 
 
 def input_files(cube: Cube, labels: Any) -> list[PathLike]:

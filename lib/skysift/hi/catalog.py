@@ -203,6 +203,11 @@ def _notes(cube: Cube, table: QTable) -> list[str]:
     if jansky_per_value(cube, [0], pixel_axes(cube.celestial, 0, 0)) is None:
         if cube.unit is None:
             lacking = "The cube has no unit (pass unit= to read_cube)"
+        elif cube.unit.is_equivalent(u.Jy):
+            lacking = (
+                f"{cube.unit} may be per beam or per pixel "
+                f"(pass unit='{cube.unit}/beam' or '{cube.unit}/pixel' to read_cube)"
+            )
         elif cube.celestial is None:
             lacking = "The size of the pixels is unknown"
         elif cube.unit.is_equivalent(u.Jy / u.beam):
@@ -219,6 +224,11 @@ def _notes(cube: Cube, table: QTable) -> list[str]:
     elif not cube.spectral.is_hi:
         rest = cube.spectral.rest_frequency.to(u.MHz)
         notes.append(f"No H I masses: the rest frequency, {rest:.3f}, is not that of H I.")
+    if cube.spectral is not None and cube.spectral.frame in ("TOPOCENT", "GEOCENTR"):
+        notes.append(
+            f"The spectral axis is {cube.spectral.frame}: redshifts keep the Earth's motion, "
+            "up to 30 km/s."
+        )
     too_near = np.count_nonzero(table["nearby"] & (table["distance_from"] == "none"))
     if too_near:
         notes.append(

@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..parameters import InputPath, Listed, Parameters
 from .distances import hubble_distances, read_distances
 from .sofia.parfile import read_sofia_settings
-from .sofia.settings import FILE_KEYS, SofiaSettings
+from .sofia.settings import SofiaSettings
 from .sofia_files import FOR_IMAGE_PIPELINE
 
 _READ_OPTIONS = {"hdu", "beam", "unit", "blank", "stokes"}
@@ -65,7 +65,13 @@ class SourceFindingParameters(Parameters):
         # Both would otherwise be refused only after the search.
         self.distances()
         hubble_distances(np.empty(0), self.cosmology)
-        named = self.settings()["input.data"]
+        settings, folder = self.settings(), self.output_dir / "sofia"
+        # The notebook writes in an empty staging folder, where the writer sees no earlier file.
+        if not settings["output.overwrite"] and any(p.is_file() for p in folder.rglob("*")):
+            raise InputError(
+                f"{folder} holds files and output.overwrite is false; give another output_dir."
+            )
+        named = settings["input.data"]
         if self.cube_path is None and named:
             self.cube_path = Path(named).expanduser().absolute()
             if not self.cube_path.is_file():
@@ -105,6 +111,4 @@ class SourceFindingParameters(Parameters):
         return self.model_dump(include=_READ_OPTIONS)
 
     def inputs(self) -> list[Path]:
-        settings = self.settings()
-        named = (Path(settings[key]).expanduser().absolute() for key in FILE_KEYS if settings[key])
-        return [*super().inputs(), *(path for path in named if path.is_file())]
+        return [*super().inputs(), *(path for path in self.settings().files if path.is_file())]

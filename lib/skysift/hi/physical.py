@@ -42,9 +42,8 @@ def jansky_per_value(cube: Cube, channels: ArrayLike, axes: np.ndarray) -> np.nd
     if unit.is_equivalent(u.Jy / u.beam):
         areas = cube.beam_areas(channels)
         return None if areas is None else unit.to(u.Jy / u.beam) / areas
-    for per_pixel in (u.Jy / u.pix, u.Jy):
-        if unit.is_equivalent(per_pixel):
-            return unit.to(per_pixel) * ones
+    if unit.is_equivalent(u.Jy / u.pix):
+        return unit.to(u.Jy / u.pix) * ones
     if cube.celestial is None:
         return None
     area = abs(axes[:, 0, 0] * axes[:, 1, 1] - axes[:, 0, 1] * axes[:, 1, 0]) * u.arcsec**2

@@ -17,6 +17,7 @@ from . import sofia_tables
 from .boxes import input_files, label_array
 from .cubelets import source_products
 from .moments import Moments, moment_maps
+from .sofia.parfile import SettingsLike, as_settings
 from .sofia.settings import SofiaSettings
 
 _CATALOGS = {
@@ -42,7 +43,7 @@ def write_sofia_products(
     folder: PathLike,
     base: str | None = None,
     *,
-    settings: SofiaSettings | None = None,
+    settings: SettingsLike = None,
     diagnostics: Mapping[str, Callable[[Path], Any]] | None = None,
 ) -> list[Path]:
     """Write catalogues, masks, moments and cubelets as SoFiA names them, and return the paths.
@@ -56,16 +57,16 @@ def write_sofia_products(
     folder : path
     base : str, optional
         Starts each name. The default is ``output.filename``, else the name of the cube's file.
-    settings : SofiaSettings, optional
+    settings : SofiaSettings, dict or path, optional
         Its ``output`` section chooses the files. The default is all that SoFiA-image-pipeline
         reads.
     diagnostics : mapping, optional
         ``found.diagnostics``: the end of each further name, and a function that writes to a path.
     """
-    settings = SofiaSettings(FOR_IMAGE_PIPELINE) if settings is None else settings
+    settings = as_settings(FOR_IMAGE_PIPELINE if settings is None else settings)
     base = _base_name(base or settings["output.filename"], cube)
-    folder, inputs = Path(folder).expanduser(), input_files(cube, labels)
-    labels = label_array(cube, labels)
+    folder, inputs = Path(folder).expanduser(), [*input_files(cube, labels), *settings.files]
+    labels, catalog = label_array(cube, labels), QTable(catalog)
     table = sofia_tables.sofia_catalog(catalog, cube.spectral)
     cube = _as_sofia_reads_it(cube)
     moments = cache(lambda: moment_maps(cube, labels, velocity=False))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from skysift.arrays import Box
-from skysift.cubes import Cube, read_cube
+from skysift.cubes import Cube, read_companion
 from skysift.errors import InputError
 
 from .parfile import SettingsLike, as_settings, read_positions
@@ -45,13 +45,18 @@ def select_region(cube: Cube, settings: SettingsLike) -> Cube:
 def companion(key: str, region: Cube, settings: SofiaSettings) -> Any:
     """Return the part that matches ``region`` of the cube in the file that a setting names."""
     try:
-        other = select_region(read_cube(settings[key], blank=None), settings)
+        other = select_region(read_companion(settings[key], region), settings)
     except InputError as error:
         raise InputError(f"{key}: {error}") from None
     if other.shape != region.shape:
         raise InputError(
             f"{key}: {settings[key]} gives (channel, y, x) = {other.shape} where the data have "
             f"{region.shape}; it must be on the data's grid."
+        )
+    if not region.same_grid(other):
+        raise InputError(
+            f"{key}: the coordinates of {settings[key]} differ from the data's by more than half "
+            "a voxel; regrid it, or give it the data's header if the voxels do correspond."
         )
     return other.data
 

@@ -59,7 +59,7 @@ def read_sofia_settings(path: str | os.PathLike[str]) -> SofiaSettings:
         if not equals:
             raise InputError(f"{path}, line {number}: expected 'key = value', found {line[:60]!r}.")
         if (
-            key in FILE_KEYS
+            key in ("input.data", *FILE_KEYS)
             and value
             and not os.access(value, os.F_OK)
             and os.access(path.parent / value, os.F_OK)

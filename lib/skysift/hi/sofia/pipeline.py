@@ -12,7 +12,7 @@ from skysift.arrays import Box, LazyArray, box_shape
 from skysift.cubes import Cube
 from skysift.hi.boxes import channel_runs, grow
 from skysift.hi.catalog import measure
-from skysift.hi.distances import read_distances
+from skysift.hi.distances import hubble_distances, read_distances
 from skysift.hi.finding import Found
 from skysift.hi.labels import SparseLabels
 from skysift.hi.pixel_measures import BLANKS
@@ -155,11 +155,15 @@ def measure_detections(
                 catalog[axis + ending] += side.start
     reliability = reliability if settings["reliability.enable"] else None
     notes = () if reliability is None else reliability.notes
+    if settings["input.invert"]:
+        catalog["hi_mass"][:] = catalog["err_hi_mass"][:] = np.nan
+        notes += ("input.invert: positive fluxes are absorption, so there are no H I masses.",)
     catalog.meta["notes"] = [*notes, *catalog.meta["notes"]]
     writers = diagnostic_writers(working, detections.mask, reliability, settings)
     return Found(
         catalog,
-        measured.label_cube(labels),
+        # No product may replace a file that the labels came from, such as input.mask.
+        replace(measured.label_cube(labels), sources=(*cube.sources, *settings.files)),
         measured,
         "sofia",
         settings,
@@ -184,6 +188,7 @@ def run(
 
     # A file that cannot be used should stop the run now, not after the search.
     region, distances = select_region(cube, settings), read_distances(distances)
+    hubble_distances(np.empty(0), cosmology)
     for key in filter(settings.get, ("input.gain", "input.mask")):
         companion(key, region, settings)
     threads = min(settings["pipeline.threads"] or worker_count(), worker_count())

@@ -5,6 +5,7 @@ import html
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -290,6 +291,11 @@ class SofiaSettings(Mapping[str, Any]):
     def changed(self) -> dict[str, Any]:
         """The settings that differ from SoFiA's defaults."""
         return {key: value for key, value in self.items() if value != _DEFAULTS[key]}
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that a search with these settings reads, besides the cube."""
+        return [Path(self[key]).expanduser().absolute() for key in FILE_KEYS if self[key]]
 
     def replace(self, values: Mapping[str, Any]) -> "SofiaSettings":
         """Return a copy with some settings changed."""
