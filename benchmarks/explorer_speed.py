@@ -234,9 +234,13 @@ def browser():
 
 
 def report():
-    path = run_notebook("explore", {"run_dirs": ["unet", "hessian"], "output_dir": "explored"})
+    # A repeated tile compresses far better than a real plane would, so take the upper bound.
+    os.environ["BOKEH_COMPRESSION_LEVEL"] = "0"
+    path = run_notebook("explore", {"run_dirs": ["unet"], "output_dir": "explored"})
     record = skysift.open_run("explored").record
-    print(f"report: {path.stat().st_size / 1e6:.1f} MB in {record['timings']['total']:.1f} s")
+    print(
+        f"report, uncompressed: {path.stat().st_size / 1e6:.1f} MB in {record['timings']['total']:.1f} s"
+    )
     with chromium() as chrome:
         tab = Page(chrome, offline=True)
         took = clocked(lambda: (tab.page.goto(path.as_uri()), tab.wait_for_viewer()))

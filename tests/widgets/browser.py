@@ -49,7 +49,10 @@ def jupyter_lab(folder):
         "LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
     }
     options = [f"--{name}={value}" for name, value in settings.items()]
-    home.mkdir(exist_ok=True)
+    # Otherwise a question about Jupyter's news pops up over the controls.
+    news = home / "CONFIG/lab/user-settings/@jupyterlab/apputils-extension"
+    news.mkdir(parents=True, exist_ok=True)
+    (news / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     with (home / "log").open("w") as log:
         server = subprocess.Popen(
             [sys.executable, "-m", "jupyterlab", "--no-browser", *options],
