@@ -239,7 +239,8 @@ def report():
     path = run_notebook("explore", {"run_dirs": ["unet"], "output_dir": "explored"})
     record = skysift.open_run("explored").record
     print(
-        f"report, uncompressed: {path.stat().st_size / 1e6:.1f} MB in {record['timings']['total']:.1f} s"
+        f"report, uncompressed: {path.stat().st_size / 1e6:.1f} MB "
+        f"in {record['timings']['total']:.1f} s"
     )
     with chromium() as chrome:
         tab = Page(chrome, offline=True)

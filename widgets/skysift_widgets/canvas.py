@@ -69,7 +69,7 @@ class Canvas:
         for side, step, count in zip(ranges, self.grid.step, self.size, strict=True):
             side.min_interval = _FINEST_SCALE * step * count
             side.max_interval = 1.25 * self.whole * step * count
-        hair = {"line_color": MARK, "line_alpha": 0.35}
+        hair: dict[str, Any] = {"line_color": MARK, "line_alpha": 0.35}
         hairs = (Span(dimension="width", **hair), Span(dimension="height", **hair))
         for picture in self.pictures:
             zoom = WheelZoomTool(zoom_on_axis=False, speed=1 / 400)

@@ -115,7 +115,10 @@ class CubeViewer(Viewer):
         size = (width - 2 * (LEFT + GAP) - across, _TABLE_HEIGHT)
         table = self.list_sources(catalogs, places, _COLUMNS, size, decisions, passes).table.figure
         table.margin = (GAP, 0, 0, LEFT)
-        return [models.Row(table, self.spectrum.figure), *(row.figure for row in self.gallery.rows)]
+        return [
+            models.Row(children=[table, self.spectrum.figure]),
+            *(row.figure for row in self.gallery.rows),
+        ]
 
     def _places(self, which: int) -> np.ndarray:
         """Return the X and Y of the middle of each source's box, and its size in pixels."""

@@ -62,9 +62,8 @@ def _write(
 ) -> None:
     """Show a column as text. Glyphs, unlike titles, never take it for HTML or TeX."""
     style = {"text_font_size": "11px", "text_color": "white", "text_baseline": "middle"} | style
-    figure.add_glyph(
-        source, Text(x=x, y=y, text=column, **style | {"padding": (1, 4)}), **_ON_SCREEN
-    )
+    style["padding"] = (1, 4)
+    figure.add_glyph(source, Text(x=x, y=y, text=column, **style), **_ON_SCREEN)
 
 
 def number(value: float) -> str:

@@ -157,7 +157,7 @@ class PlaneViewer(Viewer):
         width -= LEFT + GAP + (charted and not spare) * (_PROFILE_WIDTH + LEFT + GAP)
         listing = self.list_sources(catalogs, places, _COLUMNS, (width, _TABLE_HEIGHT), decisions)
         listing.table.figure.margin = (GAP, 0, 0, LEFT)
-        row = models.Row(listing.table.figure)
+        row = models.Row(children=[listing.table.figure])
         if self.profile is not None:
             (spare or row).children.append(self.profile.figure)
         return [row]

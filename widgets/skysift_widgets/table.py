@@ -116,19 +116,19 @@ class CatalogTable:
             width=size[0],
             height=size[1],
             index_position=None,
-            multi_selectable=False,
             reorderable=False,
             row_height=22,
             stylesheets=[_STYLE],
             name="table",
         )
+        self.figure.update(multi_selectable=False)
 
     def _column(self, name: str, unit: Any) -> TableColumn:
         values, position = self.columns[name], name in ("l", "b", "RA", "Dec")
         formatter: Any = StringFormatter()
         if values.dtype.kind == "f":
-            digits = {"precision": 4, "power_limit_low": -9} if position else {"precision": 2}
-            formatter = ScientificFormatter(**{"power_limit_low": -2} | digits)
+            digits, smallest = (4, -9) if position else (2, -2)
+            formatter = ScientificFormatter(precision=digits, power_limit_low=smallest)
         if name == "decision":
             formatter.text_color = factor_cmap(name, _COLOURS, DECISIONS)
         below = "deg" if position else unit_text(unit)[2:-1]

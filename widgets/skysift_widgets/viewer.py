@@ -250,6 +250,11 @@ class Viewer(w.VBox):
 
     def _freeze(self) -> str:
         """Give the figures all that a reader without Python can see, and return a caption."""
+        view, bounds = self.canvas.view, self.grid.bounds
+        if self.grid.period and view.width < bounds.width:  # A report does not wrap at the seam.
+            x, half = self.grid.nearest_turn(view.centre[0]), view.width / 2
+            x = min(max(x, bounds.left + half), bounds.right - half)
+            self.canvas.view = view._replace(left=x - half, right=x + half)
         self._set_ranges()
         level = self.canvas.draw_whole().level
         caption = _HINT + (f" The maps are reduced {2**level} times." if level > 0 else "")
