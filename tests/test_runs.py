@@ -71,6 +71,13 @@ def test_a_rerun_replaces_the_run_only_when_it_finishes(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"both.ecsv", "notes.txt", "run.json"}
 
 
+def test_a_run_never_replaces_a_file_that_no_run_made(tmp_path):
+    (tmp_path / "rows.ecsv").write_text("mine")
+    with pytest.raises(InputError, match="not from a skysift run"):
+        finished(tmp_path, {"rows.ecsv": QTable({"a": [1]})})
+    assert (tmp_path / "rows.ecsv").read_text() == "mine"
+
+
 def test_a_run_never_replaces_its_input_or_another_notebooks_run(tmp_path, map_of):
     sky = map_of(np.arange(1.0, 13).reshape(3, 4))
     path, before = sky.sources[0], sky.sources[0].read_bytes()

@@ -14,6 +14,7 @@ from .files import atomic_path
 from .notebook_files import Notebook
 from .progress import HEADLESS
 from .report import write_report
+from .runs import RECORD, REPORTS, refuse_foreign
 
 
 class _OwnKernel(AsyncKernelManager):
@@ -35,6 +36,9 @@ def run_notebook(name: str, parameters: dict[str, Any]) -> Path:
     """Check the parameters, run a bundled notebook and return the path of its ``report.html``."""
     notebook = Notebook(name)
     checked = notebook.check(parameters)
+    if not (checked.output_dir / RECORD).exists():
+        for report in REPORTS:
+            refuse_foreign(checked.output_dir / report)
     try:
         executed = papermill.execute_notebook(
             nbformat.read(notebook.path, 4),

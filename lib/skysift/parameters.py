@@ -52,6 +52,8 @@ class Parameters(BaseModel):
 
     #: The notebook's name without its number, as ``skysift run`` takes it.
     notebook: ClassVar[str]
+    #: Files that every run writes, so that a clash with the user's own is seen before any work.
+    outputs: ClassVar[tuple[str, ...]] = ()
     output_dir: OutputPath
 
     @validates("*", mode="before")

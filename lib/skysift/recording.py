@@ -8,7 +8,7 @@ import tempfile
 import time
 import uuid
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -21,7 +21,7 @@ from .files import atomic_path, refuse_overwrite
 from .images import Summarised
 from .parameters import Parameters
 from .progress import announce
-from .runs import FORMAT_VERSION, RECORD, REPORTS, Run, open_run
+from .runs import FORMAT_VERSION, RECORD, REPORTS, Run, open_run, refuse_foreign
 
 Checked = TypeVar("Checked", bound=Parameters)
 _LIBRARIES = ("skysift", "numpy", "scipy", "astropy", "numba", "scikit-image", "torch", "dask")
@@ -47,6 +47,7 @@ class Recorder(Summarised, Generic[Checked]):
         weakref.finalize(self, shutil.rmtree, self._staging, ignore_errors=True)
         self._products: set[str] = set()
         self._earlier = self._earlier_products()
+        self._refuse_others(parameters.outputs)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.folder).close()
@@ -66,9 +67,16 @@ class Recorder(Summarised, Generic[Checked]):
             raise InputError(
                 f"{self.folder} holds a run of {earlier.notebook}; give another output_dir."
             )
-        for name in earlier.products:
+        names = [*earlier.products, *REPORTS]
+        for name in names:
             refuse_overwrite(self.folder / name, self._inputs)
-        return earlier.products
+        return names
+
+    def _refuse_others(self, names: Iterable[str]) -> None:
+        """Raise if one of these files is there, and is not a product of a run."""
+        for name in sorted(set(names).difference(self._earlier, self._products)):
+            refuse_overwrite(self.folder / name, self._inputs)
+            refuse_foreign(self.folder / name)
 
     def summary(self) -> dict[str, object]:
         return dict(self.parameters)
@@ -97,9 +105,8 @@ class Recorder(Summarised, Generic[Checked]):
         """Replace the folder's earlier run by this one. ``notes`` go into ``run.json``."""
         staging = self.staging
         names = [p.relative_to(staging).as_posix() for p in staging.rglob("*") if p.is_file()]
+        self._refuse_others(names)
         self._products.update(names)
-        for name in (*names, *REPORTS):
-            refuse_overwrite(self.folder / name, self._inputs)
         record = {
             "format_version": FORMAT_VERSION,
             "notebook": self.parameters.notebook,
@@ -117,7 +124,7 @@ class Recorder(Summarised, Generic[Checked]):
             **notes,
         }
         text = json.dumps(record, indent=2) + "\n"
-        for name in (RECORD, *REPORTS, *(set(self._earlier) - self._products)):
+        for name in (RECORD, *(set(self._earlier) - self._products)):
             (self.folder / name).unlink(missing_ok=True)
         for name in names:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -96,6 +96,12 @@ def _read_image(path: Path, parameters: dict[str, Any]) -> Any:
     return reader(path, **{k: v for k, v in parameters.items() if k in reader.__kwdefaults__})
 
 
+def refuse_foreign(path: Path) -> None:
+    """Raise if ``path``, which no run is known to have made, exists."""
+    if path.exists():
+        raise InputError(f"{path} is not from a skysift run; move it, or give another output_dir.")
+
+
 def open_run(path: PathLike) -> Run:
     """Return the products of a finished notebook, given its ``output_dir``."""
     folder = Path(path).expanduser().absolute()

@@ -14,6 +14,14 @@ class SegmentationParameters(Parameters):
     """See the parameters cell of ``03_segmentation.ipynb``."""
 
     notebook = "segmentation"
+    outputs = (
+        "normalized.fits",
+        "probability.fits",
+        "mask.fits",
+        "filament_ids.fits",
+        "filaments.ecsv",
+        "spines.ecsv",
+    )
 
     map_path: InputPath | None
     model: Annotated[str | Path, AfterValidator(resolve_model)]

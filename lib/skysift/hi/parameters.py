@@ -36,6 +36,7 @@ class SourceFindingParameters(Parameters):
     """See the parameters cell of ``06_hi_source_finding.ipynb``."""
 
     notebook = "hi_source_finding"
+    outputs = ("labels.fits", "sources.ecsv", "mom0.fits", "mom1.fits", "mom2.fits")
 
     cube_path: InputPath | None
     method: Literal["sofia"]
