@@ -64,6 +64,7 @@ def test_a_long_filaments_decision_does_not_pass_to_a_short_neighbour(decisions)
 
 
 def test_every_change_is_kept_and_the_last_holds(decisions):
+    decisions.path.touch()
     catalog = filaments([10, 20])
     decisions.record(catalog, 0, "accept", "bright")
     decisions.record(catalog, 0, "reject")
@@ -133,7 +134,6 @@ def test_a_file_saved_by_an_editor_on_windows_is_read(decisions):
         (lambda text: text.replace("skysift_decisions", "other"), "not a decisions file"),
         (lambda text: text.replace(" accept ", " yes "), "the decision 'yes'"),
         (lambda text: text[:-60], "cannot be read"),
-        (lambda text: "", "cannot be read"),
     ],
 )
 def test_a_file_that_is_not_understood_is_left_alone(decisions, damage, message):

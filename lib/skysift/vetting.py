@@ -176,7 +176,7 @@ class Decisions:
 
     def history(self) -> Table:
         """Return every line, oldest first."""
-        if not self.path.exists():
+        if not self.path.exists() or (self.path.is_file() and not self.path.stat().st_size):
             units = {name: u.Unit(unit) for name, unit in _PLACE.items()}
             meta = {"skysift_decisions": FORMAT_VERSION}
             return Table(names=list(_COLUMNS), dtype=_COLUMNS.values(), units=units, meta=meta)

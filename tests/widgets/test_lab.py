@@ -189,7 +189,7 @@ def test_a_decision_survives_a_kernel_restart(filaments, map_runs, folder):
     tab.press("Whole map")
     tab.until(tab.view, lambda view: np.allclose(view[:2], (-30.415, -29.585), atol=0.02))
     tab.page.mouse.click(*tab.on_screen(-longest["lon"][0].value, longest["lat"][0].value))
-    tab.page.locator(".slick-cell.selected").first.wait_for()
+    tab.until(lambda: tab.ask("stage.table.source.selected.indices"), lambda rows: rows == [0])
     tab.control("Note").locator("input").fill(MARKUP)
     tab.press("Accept")
     tab.until(lambda: tab.column("decision")[0], lambda word: word == "accept")

@@ -108,7 +108,9 @@ class Listing:
             self.shortcuts[request["key"]]()
         elif kind == "sort":
             self.table.sort(request["name"], ascending=request["ascending"])
-            self._send(top=True)
+            with self._viewer.changing() as message:
+                self._send(top=True)
+                message["top"] = True
 
     def refilter(self) -> None:
         self._passing = matching(self.table.columns, self.filter.value)

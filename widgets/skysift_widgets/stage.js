@@ -142,7 +142,6 @@ function renderLive({ model, el }) {
     table.update_sort_columns = ([first]) => {
       rows.data.sort = () => {}
       rows.updateGrid()
-      rows.grid.scrollRowToTop(0)
       if (first) tell({ kind: "sort", name: first.sortCol.field, ascending: first.sortAsc })
     }
   }
@@ -156,6 +155,7 @@ function renderLive({ model, el }) {
         const ids = new Map(message.ids.map((id, k) => [id, bytes[k]]))
         stage.doc.apply_json_patch(JSON.parse(message.patch), ids)
       }
+      if (message.top) stage.views.get_one(stage.table).grid.scrollRowToTop(0)
       if (message.view) stage.look(message.view)
       if (message.text !== undefined) {
         readout.textContent = message.text
