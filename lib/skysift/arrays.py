@@ -87,7 +87,7 @@ class LazyArray(NDArrayOperatorsMixin):
 
     def arranged(self, axes: tuple[int, ...] | list[int]) -> "LazyArray":
         """Return a view with these axes, in this order. Other axes are taken at index 0."""
-        return self if tuple(axes) == tuple(range(self.ndim)) else _Arranged(self, tuple(axes))
+        return self if tuple(axes) == tuple(range(self.ndim)) else Arranged(self, tuple(axes))
 
 
 def box_shape(box: Box) -> tuple[int, ...]:
@@ -95,7 +95,9 @@ def box_shape(box: Box) -> tuple[int, ...]:
     return tuple(len(range(part.start, part.stop, part.step or 1)) for part in box)
 
 
-class _Arranged(LazyArray):
+class Arranged(LazyArray):
+    """What `LazyArray.arranged` returns."""
+
     def __init__(self, source: LazyArray, axes: tuple[int, ...]) -> None:
         self.source, self.axes = source, axes
         self.shape, self.dtype = tuple(source.shape[axis] for axis in axes), source.dtype

@@ -27,7 +27,7 @@ from .units import counts_atoms
 TILE_SIZE = 2048
 _KEPT_CARDS = ("OBJECT", "TELESCOP", "INSTRUME", "SPECIES")
 #: Marks products such as masks, whose wide areas of 0 are values.
-ONLY_NAN_CARD = {"NANBLANK": (True, "only NaN marks a blank")}
+ONLY_NAN_CARD: dict[str, Any] = {"NANBLANK": (True, "only NaN marks a blank")}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -71,12 +71,10 @@ class Parameters(BaseModel):
             return cls.model_validate(values)
         except ValidationError as failure:
             error = failure.errors()[0]
-        name, own = error["loc"][0] if error["loc"] else None, error.get("ctx", {}).get("error")
-        if isinstance(own, InputError):
-            raise InputError(
-                f"{name}: {own}" if name and not str(own).startswith(f"{name}=") else own
-            )
-        raise InputError(f"{name}={values.get(str(name))!r}: {error['msg']}.")
+        name = str(error["loc"][0]) if error["loc"] else ""
+        if isinstance(own := error.get("ctx", {}).get("error"), InputError):
+            raise own if str(own).startswith(name) else InputError(f"{name}: {own}")
+        raise InputError(f"{name}={values.get(name)!r}: {error['msg']}.")
 
     @classmethod
     def from_notebook(cls, namespace: Mapping[str, Any]) -> Self:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .arrays import Box, LazyArray, ScratchFile, _Arranged, box_shape
+from .arrays import Arranged, Box, LazyArray, ScratchFile, box_shape
 from .blanks import MapValues
 from .cache import cached, file_state
 from .fitsio import FitsArray
@@ -210,7 +210,7 @@ def _identify(data: Any) -> tuple[tuple, tuple] | None:
     sources: list[Any]
     if isinstance(data, MapValues):
         how, sources = (data.stand_ins, data.base), [data.source]
-    elif isinstance(data, _Arranged):
+    elif isinstance(data, Arranged):
         how, sources = data.axes, [data.source]
     elif isinstance(data, Difference):
         how, sources = "minus", [data.first, data.second]

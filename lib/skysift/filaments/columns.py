@@ -67,7 +67,8 @@ def spine_table(sky: SkyMap, strokes: Strokes, profiles: Profiles) -> QTable:
     """Return the vertices of all strokes, by filament and then by branch."""
     order = np.lexsort((~strokes.main, strokes.filament))
     branch = np.empty(len(order), np.int32)
-    branch[order] = np.arange(len(order)) - np.searchsorted(*[strokes.filament[order]] * 2)
+    owners = strokes.filament[order]
+    branch[order] = np.arange(len(order)) - np.searchsorted(owners, owners)
     rows = np.argsort(np.argsort(order)[profiles.stroke], kind="stable")
     stroke = profiles.stroke[rows]
     columns = {"id": strokes.filament[stroke] + 1, "branch": branch[stroke]}

@@ -61,7 +61,8 @@ def _label_tile(
         inside,
         blank_spikes(values),
         probability.block(tile.outer).astype(np.float32, copy=False),
-        *((part.start, part.stop) for part in tile.inner),
+        (tile.inner[0].start, tile.inner[0].stop),
+        (tile.inner[1].start, tile.inner[1].stop),
         len(present),
     )
     return ids, (present, sums)

@@ -68,7 +68,8 @@ def random_spine(
     count = max(round(length), 2)
     swing = 4.2 * gaussian_filter1d(rng.standard_normal(count + 40), 5.0)[20:-20]
     heading = rng.uniform(0, 2 * np.pi) if heading is None else heading
-    drift = np.linspace(*rng.normal(0, bend, 2), count).cumsum()
+    first, last = rng.normal(0, bend, 2)
+    drift = np.linspace(first, last, count).cumsum()
     angle = heading + drift + wiggle * swing
     steps = np.column_stack([np.sin(angle), np.cos(angle)])
     return start + np.vstack([[0, 0], steps.cumsum(axis=0)])

@@ -11,7 +11,7 @@ _DY, _DX = (0, 1, 1, 1, 0, -1, -1, -1), (1, 1, 0, -1, -1, -1, 0, 1)
 def _count_runs() -> np.ndarray:
     """Return, for each pattern of neighbours, how many lines would part there (Yokoi's number)."""
     empty = 1 - (np.arange(256)[:, None] >> np.arange(10) % 8 & 1)
-    return sum(empty[:, k] * (1 - empty[:, k + 1] * empty[:, k + 2]) for k in (0, 2, 4, 6))
+    return (empty[:, 0:8:2] * (1 - empty[:, 1:9:2] * empty[:, 2:10:2])).sum(axis=1)
 
 
 _RUNS = _count_runs()
