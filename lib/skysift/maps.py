@@ -118,7 +118,9 @@ class SkyMap(Image):
 
     def derived(self, data: Any, content: str, unit: u.UnitBase | None = None) -> "SkyMap":
         """Return other values on the same grid; ``content`` says what they are."""
-        kept = {key: self.facts[key] for key in ("coordinates", "longitude") if key in self.facts}
+        kept: dict[str, str] = {
+            key: self.facts[key] for key in ("coordinates", "longitude") if key in self.facts
+        }
         facts = {"content": content, **kept}
         return replace(self, data=data, unit=unit, facts=facts, cards=self.cards | ONLY_NAN_CARD)
 
