@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,10 @@ from ..images import Summarised
 
 if TYPE_CHECKING:
     from .sofia.memory import MemoryLimit
-    from .sofia.parfile import SettingsLike
     from .sofia.reliability import Reliability
+
+#: Each is a subpackage whose ``pipeline.run`` does the whole search.
+METHODS = ("default", "sofia", "mto", "vnet")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,8 +71,8 @@ class Found(Summarised):
 def find(
     cube: Cube,
     *,
-    method: str,
-    settings: "SettingsLike" = None,
+    method: str = "default",
+    settings: Any = None,
     memory_limit: "MemoryLimit" = None,
     distances: Any = None,
     cosmology: Any = None,
@@ -80,10 +83,12 @@ def find(
     ----------
     cube : Cube
         From `skysift.read_cube`. It is read piece by piece and never changed.
-    method : {"sofia"}
-        SoFiA 2's algorithm, whose stages are the functions of `skysift.hi.sofia`.
-    settings : SofiaSettings, dict or path, optional
-        SoFiA's settings, the ones that differ from its defaults, or a parameter file.
+    method : {"default", "sofia", "mto", "vnet"}
+        The default needs no settings: matched filters propose candidates, and trained networks
+        give each a reliability and a mask. The others are SoFiA 2's algorithm, whose stages are
+        the functions of `skysift.hi.sofia`, MTObjects' max-tree, and a V-Net.
+    settings : dict or the method's own settings, optional
+        Those that differ from the method's defaults. For SoFiA, also a parameter file's path.
     memory_limit : int, str or Quantity, optional
         The memory for the search's arrays, in bytes or such as ``"4 GB"``; 1.5 GB by default.
         What does not fit goes to scratch files in TMPDIR. The result does not depend on it.
@@ -92,8 +97,8 @@ def find(
     """
     if not isinstance(cube, Cube):
         raise InputError(f"Expected a Cube from skysift.read_cube, not {type(cube).__name__}.")
-    if method != "sofia":
-        raise InputError(f"method={method!r} is not known; use method='sofia'.")
-    from .sofia.pipeline import run
-
+    if method not in METHODS:
+        known = ", ".join(map(repr, METHODS))
+        raise InputError(f"method={method!r} is not known; use one of {known}.")
+    run = import_module(f"{__package__}.{method}.pipeline").run
     return run(cube, settings, memory_limit=memory_limit, distances=distances, cosmology=cosmology)
