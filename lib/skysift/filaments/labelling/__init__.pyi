@@ -1,0 +1,10 @@
+from .data import AREA as AREA
+from .data import BACKGROUND as BACKGROUND
+from .data import FILAMENT as FILAMENT
+from .data import UNKNOWN as UNKNOWN
+from .data import TrainingData as TrainingData
+from .data import read_training_data as read_training_data
+from .folds import balanced_folds as balanced_folds
+from .folds import band_folds as band_folds
+from .folds import fold_balance as fold_balance
+from .simulation import simulate_training_data as simulate_training_data
