@@ -1,0 +1,2 @@
+from .network import VNet as VNet
+from .network import dice_loss as dice_loss
