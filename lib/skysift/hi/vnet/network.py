@@ -6,8 +6,15 @@ from torch import nn
 from skysift.errors import InputError
 
 
+class _PReLU(nn.PReLU):
+    """The same function as ``nn.PReLU``, whose own kernels are not vectorised on a CPU."""
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return torch.lerp(features.relu(), features, self.weight.to(features.dtype))
+
+
 def _activated(layer: nn.Conv3d | nn.ConvTranspose3d) -> nn.Sequential:
-    return nn.Sequential(layer, nn.BatchNorm3d(layer.out_channels), nn.PReLU(layer.out_channels))
+    return nn.Sequential(layer, nn.BatchNorm3d(layer.out_channels), _PReLU())
 
 
 def _stage(inputs: int, width: int, level: int, kernel: int) -> nn.Sequential:
