@@ -133,6 +133,8 @@ def test_a_file_saved_by_an_editor_on_windows_is_read(decisions):
         (lambda text: text.replace("skysift_decisions: 1", "skysift_decisions: 2"), "format 2"),
         (lambda text: text.replace("skysift_decisions", "other"), "not a decisions file"),
         (lambda text: text.replace(" accept ", " yes "), "the decision 'yes'"),
+        (lambda text: text.replace(" filament ", " Filament "), "the kind 'Filament'"),
+        (lambda text: text.replace("\n1 ", '\n"" '), "no object number"),
         (lambda text: text[:-60], "cannot be read"),
     ],
 )
@@ -179,3 +181,43 @@ def test_a_narrow_line_is_implausible_and_an_unknown_distance_is_not(simulated):
     catalog = hi.measure(fine, labels)
     catalog["distance"][:] = np.nan
     assert plausible(catalog, fine).tolist() == [False, True]
+
+
+def test_a_decision_does_not_pass_to_a_neighbour_when_its_row_is_cut(decisions, simulated):
+    close = filaments([10, 10.02])
+    decisions.record(close, 0, "reject")
+    assert decided(decisions, close[1:]) == ["undecided"]
+    assert decided(decisions, filaments(10.005)) == ["reject"]
+    pair = hi.measure(simulated.cube, simulated.labels)[[0, 0]]
+    pair["v_opt"][1] += 0.4 * pair["w20_kms"][0]
+    decisions.record(pair, 0, "accept")
+    assert decided(decisions, pair[1:]) == ["undecided"]
+    assert decided(decisions, pair[:1]) == ["accept"]
+
+
+def test_a_decision_stays_with_every_row_that_it_was_made_for(decisions):
+    runs = [filaments(lon) for lon in (10, 10.02, 10.04)]
+    decisions.record(runs[0], 0, "accept")
+    decisions.record(runs[1], 0, note="moved")
+    decisions.record(runs[2], 0, "reject")
+    assert [decided(decisions, run) for run in runs] == [["reject"]] * 3
+
+
+def test_lines_pasted_from_another_file_replace_no_other_objects(decisions, tmp_path):
+    catalog, other = filaments([10, 20]), Decisions(tmp_path / "other.ecsv")
+    decisions.record(catalog, 0, "accept")
+    other.record(catalog, 1, "reject")
+    with decisions.path.open("a") as file:
+        print(other.path.read_text().splitlines()[-1], file=file)
+    assert decided(decisions, catalog) == ["accept", "reject"]
+    decisions.record(catalog, 0, "unsure")
+    assert decided(decisions, catalog) == ["unsure", "reject"]
+
+
+def test_a_catalogue_saved_as_fits_matches_and_one_without_a_frame_is_named(decisions, tmp_path):
+    decisions.record(catalog := filaments(10), 0, "accept")
+    catalog.write(tmp_path / "c.fits")
+    assert decided(decisions, QTable.read(tmp_path / "c.fits")) == ["accept"]
+    catalog.meta.clear()
+    with pytest.raises(InputError, match="frame"):
+        decisions.apply(catalog)

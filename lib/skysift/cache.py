@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from itertools import takewhile
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from astropy.table import QTable
@@ -72,6 +72,15 @@ def _evict(folder: Path) -> None:
             path.unlink(missing_ok=True)
 
 
+def plain(column: Any) -> np.ndarray:
+    """Return a column without its unit, and with NaN or "" where it is masked."""
+    values = np.asarray(getattr(column, "unmasked", column))
+    mask = np.asarray(getattr(column, "mask", False))
+    return (
+        np.where(mask, "" if values.dtype.kind == "U" else np.nan, values) if mask.any() else values
+    )
+
+
 def read_table(path: Path) -> QTable:
     """Read an ECSV table. A large one is parsed once, and afterwards mapped from the cache."""
 
@@ -85,6 +94,9 @@ def read_table(path: Path) -> QTable:
 
     def write(partial: Path) -> None:
         table = parse()
+        for name in table.colnames:
+            if np.any(getattr(table[name], "mask", False)):
+                table[name] = plain(table[name])
         with partial.open("wb") as file:
             np.save(file, np.ma.filled(table.as_array()), allow_pickle=False)
 

@@ -13,7 +13,7 @@ from .runs import Run, open_run
 def searched(run: Run) -> object:
     """Return a value that is the same for runs on the same map or cube."""
     path = run.parameters.get("map_path") or run.parameters.get("cube_path")
-    return path or (run.notebook, run.record["seed"])
+    return (path, run.parameters.get("hdu")) if path else (run.notebook, run.record["seed"])
 
 
 class ExploreParameters(Parameters):

@@ -1,9 +1,11 @@
 """People's decisions about sources, kept by position so that they outlast a catalogue."""
 
 import io
+import math
 import warnings
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,7 @@ _PLACE = {
     **{"half_width": "km/s", "x": "pix", "y": "pix", "z": "pix", "radius_pixels": "pix"},
     "half_depth": "pix",
 }
+_SIZES = ("radius", "half_width", "radius_pixels", "half_depth")
 _COLUMNS = {"object": int, "kind": str, "decision": str, "note": str, "time": str, "id": int}
 _COLUMNS |= dict.fromkeys(_PLACE, float)
 
@@ -68,7 +71,13 @@ def sky_positions(catalog: Table) -> SkyCoord | None:
     lon, lat = (column_values(catalog, name, u.deg) * u.deg for name in names)
     if not np.isfinite(lon).any():
         return None
-    return SkyCoord(lon, lat, frame="icrs" if galaxies else catalog.meta["frame"])
+    frame = "icrs" if galaxies else catalog.meta.get("frame") or catalog.meta.get("FRAME")
+    if not frame:
+        raise InputError(
+            "The catalogue has lost the frame of its lon and lat; keep it as ECSV or FITS, "
+            'or set catalog.meta["frame"].'
+        )
+    return SkyCoord(lon, lat, frame=frame)
 
 
 class Places:
@@ -128,39 +137,77 @@ def _places(catalog: Table) -> dict[str, np.ndarray]:
     }
 
 
-def _match(places: Places, theirs: dict[str, np.ndarray]) -> np.ndarray:
-    """Return the index in ``theirs`` of each place, or -1. Closest pairs go first."""
-    found = np.full(len(places.ids), -1)
-    if not len(found) or not len(theirs["x"]):
-        return found
+def _offsets(
+    places: Places, theirs: dict[str, np.ndarray], reaches: float = 1
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the pairs within so many ``reaches``: their indices, and their offsets.
+
+    Offsets are across the sky and along the spectrum, in the pair's reach and then in ``theirs``.
+    """
     ours, here, there = places.values, places.points, _points(theirs, places.on_sky)
     entries = np.flatnonzero(np.isfinite(there).all(axis=1))
-    if not entries.size:
-        return found
     # The floors stand in for sizes that could not be measured.
     size, floor = "radius" if places.on_sky else "radius_pixels", 1.0
     rows, tree = places.index
-    near = tree.query_ball_point(there[entries], np.fmax(theirs[size][entries], floor))
-    i = rows[np.concatenate(near).astype(int)]
-    j = np.repeat(entries, [len(group) for group in near])
+    near = tree.query_ball_point(there[entries], reaches * np.fmax(theirs[size][entries], floor))
+    i = rows[np.concatenate([[], *near]).astype(int)]
+    j = np.repeat(entries, np.fromiter(map(len, near), int))
 
     def reach(name: str, least: float) -> np.ndarray:
-        return np.fmax(np.fmin(ours[name][i], theirs[name][j]), least)
+        return np.fmax([np.fmin(ours[name][i], theirs[name][j]), theirs[name][j]], least)
 
     speed = ours["velocity"][i] - theirs["velocity"][j]
     shift = LIGHT_SPEED.value * np.log(ours["frequency"][i] / theirs["frequency"][j])
     along = np.where(np.isnan(speed), shift, speed) / reach("half_width", 5.0)
     channels = (ours["z"][i] - theirs["z"][j]) / reach("half_depth", 1.0)
-    along = np.nan_to_num(np.where(np.isnan(along), channels, along))
+    along = abs(np.nan_to_num(np.where(np.isnan(along), channels, along)))
     across = np.linalg.norm(here[i] - there[j], axis=1) / reach(size, floor)
-    close = (across <= 1) & (abs(along) <= 1)
-    order = np.argsort(np.hypot(across, along)[close], kind="stable")
+    close = np.maximum(across[0], along[0]) <= reaches
+    return i[close], j[close], across[:, close], along[:, close]
+
+
+def _match(places: Places, theirs: dict[str, np.ndarray], objects: np.ndarray) -> np.ndarray:
+    """Return the object of each place, or -1. Closest pairs go first."""
+    found = np.full(len(places.ids), -1)
+    if not len(found) or not len(objects):
+        return found
+    i, j, across, along = _offsets(places, theirs)
+    order = np.lexsort((-objects[j], np.hypot(across[0], along[0])))
     taken: set[int] = set()
-    for row, entry in zip(i[close][order], j[close][order], strict=True):
+    for row, entry in zip(i[order], objects[j[order]], strict=True):
         if found[row] < 0 and entry not in taken:
             found[row] = entry
             taken.add(entry)
     return found
+
+
+def _claim(places: Places, row: int) -> dict[str, float]:
+    """Return a row's place, reaching no more than halfway to a row that could be taken for it."""
+    place = {name: values[[row]] for name, values in places.values.items()}
+    others, _, across, along = _offsets(places, place, 2)
+    share = np.min(np.maximum(across[1], along[1])[others != row] / 2, initial=1)
+    return {name: values[0] * (share if name in _SIZES else 1) for name, values in place.items()}
+
+
+def _last_lines(numbers: np.ndarray, theirs: dict[str, np.ndarray], on_sky: bool) -> np.ndarray:
+    """Return, for each line, the last one about the same object.
+
+    Lines pasted from another file reuse numbers, so one out of reach is about another object.
+    """
+    points = _points(theirs, on_sky).tolist()
+    sizes = np.fmax(theirs["radius" if on_sky else "radius_pixels"], 1).tolist()
+    known: dict[int, list[list[int]]] = {}
+    for line, number in enumerate(numbers.tolist()):
+        for lines in known.setdefault(number, []):
+            if any(math.dist(points[line], points[k]) <= sizes[k] for k in lines):
+                lines.append(line)
+                break
+        else:
+            known[number].append([line])
+    last = np.empty(len(numbers), int)
+    for lines in chain.from_iterable(known.values()):
+        last[lines] = lines[-1]
+    return last
 
 
 class Decisions:
@@ -168,7 +215,8 @@ class Decisions:
 
     A row of any catalogue takes the decision of the nearest object of its kind within a quarter
     of a filament's length, or within a galaxy's radius and half its line width. The smaller of
-    the two sizes counts, and an object serves one row at most.
+    the two sizes counts, and an object serves one row at most. It reaches no more than halfway to
+    a neighbour that it had when it was decided.
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -197,19 +245,25 @@ class Decisions:
             )
         for name in ("kind", "decision", "note", "time"):
             table[name] = np.ma.filled(np.ma.asarray(table[name]).astype(str), "")
-        for word in set(table["decision"].tolist()) - set(DECISIONS):
-            raise InputError(
-                f"{self.path} holds the decision {word!r}; each must be one of "
-                f"{', '.join(DECISIONS)}."
-            )
+        for name, words in (("decision", DECISIONS), ("kind", ("filament", "galaxy"))):
+            for word in set(table[name].tolist()) - set(words):
+                raise InputError(
+                    f"{self.path} holds the {name} {word!r}; each must be one of "
+                    f"{', '.join(words)}."
+                )
+        if np.ma.is_masked(table["object"]):
+            raise InputError(f"{self.path} has a line with no object number; give it a new one.")
         return table
 
     @staticmethod
     def _in_force(history: Table, places: Places) -> np.ndarray:
         """Return the line of ``history`` that holds for each place, or -1."""
-        newest_first = np.flatnonzero(history["kind"] == places.kind)[::-1]
-        lines = newest_first[np.unique(history["object"][newest_first], return_index=True)[1]]
-        found = _match(places, {name: column_values(history, name)[lines] for name in _PLACE})
+        lines = np.flatnonzero(history["kind"] == places.kind)
+        if not lines.size:
+            return np.full(len(places.ids), -1)
+        theirs = {name: column_values(history, name)[lines] for name in _PLACE}
+        last = _last_lines(np.asarray(history["object"])[lines], theirs, places.on_sky)
+        found = _match(places, theirs, last)
         return np.append(lines, -1)[found]
 
     def lookup(self, places: Places) -> tuple[np.ndarray, list[str], list[str]]:
@@ -265,7 +319,7 @@ class Decisions:
                 entry |= {} if note is None else {"note": _one_line(note)}
                 entry |= {"kind": places.kind, "id": places.ids[row]}
                 entry["time"] = datetime.now(UTC).isoformat(timespec="seconds")
-                history.add_row(entry | {name: places.values[name][row] for name in _PLACE})
+                history.add_row(entry | _claim(places, row))
                 text = io.StringIO()
                 history.write(text, format="ascii.ecsv")
                 with atomic_path(self.path) as partial:

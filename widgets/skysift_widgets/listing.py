@@ -8,6 +8,7 @@ import ipywidgets as w
 import numpy as np
 from astropy.table import Row, Table
 
+from skysift.cache import plain
 from skysift.errors import InputError
 from skysift.vetting import DECISIONS, Decisions, Places
 
@@ -149,6 +150,18 @@ class Listing:
             raise InputError(f"The catalogue has no source with id {label}.")
         return sum(self.table.counts[:which]) + int(found[0])
 
+    def find(self, source: Row) -> int:
+        """Return the row that is this entry of one of the catalogues, whose ids may overlap."""
+        names = [name for name in ("id", "x", "y") if name in source.colnames]
+        for which, catalog in enumerate(self.catalogs):
+            same = [
+                np.isclose(plain(catalog[n]), plain(source[n]), rtol=0, atol=0.01, equal_nan=True)
+                for n in names
+            ]
+            if names and (found := np.flatnonzero(np.all(same, axis=0))).size:
+                return sum(self.table.counts[:which]) + int(found[0])
+        raise InputError("That row is not in this viewer's catalogues; go to its position.")
+
     def _scales(self, spans: Any) -> Any:
         return np.fmax(2 * spans, 40) / min(self._viewer.canvas.size)
 
@@ -159,12 +172,13 @@ class Listing:
             if self.decisions and self.row is not None and self.note.value != self._note():
                 self.decide()
             self.row = row
+            # Before any drawing, which may fail and must not leave the last source's note here.
+            if self.decisions:
+                self.note.value = self._note()
             self._send()
             x, y, span = self.places[:, row]
             if move and np.isfinite(x + y):
                 viewer.look_at(viewer.canvas.around(x, y, float(self._scales(span))))
-            if self.decisions:
-                self.note.value = self._note()
             viewer.show_source(*self.source(row))
 
     def _note(self) -> str:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from astropy import units as u
 from astropy.table import Table
 
-from skysift.cache import read_table
+from skysift.cache import file_state, read_table
 from skysift.errors import InputError
 from skysift.exploring import searched
 from skysift.maps import SkyMap
@@ -79,7 +80,7 @@ class PlaneInputs:
                 read_table(run.folder / "filaments.ecsv"),
                 run["filament_ids"],
             )
-            result.spines = cache(lambda: read_table(run.folder / "spines.ecsv"))
+            result.spines = _when_needed(run.folder / "spines.ecsv")
 
     def add_catalog(self, table: Table, name: str | None, catalog: Any = None) -> None:
         """Give the last segmentation its table, and the ids and spines of a `filaments.Catalog`."""
@@ -91,6 +92,19 @@ class PlaneInputs:
         if catalog is not None:
             result.ids, result.spines = catalog.ids, lambda: catalog.spines
             result.mask = result.mask or catalog.ids
+
+
+def _when_needed(path: Path) -> Callable[[], Table]:
+    """Return a reader of the table as it is now: a later run's ids would name other filaments."""
+    state = file_state(path) if path.exists() else None
+
+    @cache
+    def read() -> Table:
+        if path.exists() and file_state(path) != state:
+            raise InputError(f"{path} has changed since the viewer opened; run the cell again.")
+        return read_table(path)
+
+    return read
 
 
 def _title(sky: SkyMap) -> str:

@@ -12,6 +12,7 @@ from bokeh.models import ColumnDataSource
 from bokeh.models.widgets.tables import DataTable, ScientificFormatter, StringFormatter, TableColumn
 from bokeh.transform import factor_cmap
 
+from skysift.cache import plain
 from skysift.errors import InputError
 from skysift.parameters import suggest
 from skysift.vetting import DECISIONS
@@ -37,15 +38,6 @@ _STYLE = """
 .slick-row { cursor: pointer; color: #1c1c1c; }
 .slick-viewport, .slick-header-columns { background: #fff; color: #1c1c1c; }
 """
-
-
-def plain(column: Any) -> np.ndarray:
-    """Return a column without its unit, and with NaN or "" where it is masked."""
-    values = np.asarray(getattr(column, "unmasked", column))
-    mask = np.asarray(getattr(column, "mask", False))
-    return (
-        np.where(mask, "" if values.dtype.kind == "U" else np.nan, values) if mask.any() else values
-    )
 
 
 def matching(columns: Mapping[str, np.ndarray], text: str) -> np.ndarray:

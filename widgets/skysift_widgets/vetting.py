@@ -26,7 +26,9 @@ def is_cube(item: Any) -> bool:
 def _default_path(items: list[Any]) -> Path:
     if run := next((item for item in items if isinstance(item, Run)), None):
         return run.folder / DECISIONS_FILE
-    sources = getattr(getattr(items[0], "cube", items[0]), "sources", ())
+    parts = ("cube", "probability", "ids")
+    images = (next((getattr(i, n) for n in parts if hasattr(i, n)), i) for i in items)
+    sources = [path for image in images for path in getattr(image, "sources", ())]
     return Path(
         f"{sources[0].name.partition('.fit')[0]}.{DECISIONS_FILE}" if sources else DECISIONS_FILE
     )

@@ -164,10 +164,20 @@ class Viewer(w.VBox):
         """Show the details of a row of catalogue number ``which``."""
         raise NotImplementedError
 
+    def _number(self, value: Any) -> float:
+        """Return degrees, or pixels if there is no sky; NaN for anything else."""
+        try:
+            return float(u.Quantity(value, u.deg if self.grid.has_sky else u.pix).value)
+        except (TypeError, ValueError):
+            return math.nan
+
     def _plot_coordinates(self, place: Any) -> tuple[float, float]:
-        if isinstance(place, tuple | list):
-            place = " ".join(
-                str(u.Quantity(v, u.deg if self.grid.has_sky else None).value) for v in place
+        if isinstance(place, tuple | list | np.ndarray) and np.iterable(place):
+            place = " ".join(str(self._number(value)) for value in place)
+        if not (isinstance(place, str) or (isinstance(place, SkyCoord) and place.isscalar)):
+            raise InputError(
+                f"This {type(place).__name__} is not a position; give one SkyCoord, two numbers "
+                "or text."
             )
         place = read_position(place, self.grid) if isinstance(place, str) else place
         if isinstance(place, SkyCoord):
@@ -194,15 +204,14 @@ class Viewer(w.VBox):
         width : Quantity or float, optional
             Of the view, in degrees or pixels likewise. By default the zoom stays.
         """
-        if isinstance(target, Row):
-            target = int(target["id"])
         if isinstance(target, str) and target.strip().lstrip("#").isdecimal():
             target = int(target.strip().lstrip("#"))
         with self.changing():
-            if isinstance(target, int | np.integer):
-                if self.listing is None:
-                    raise InputError(f"There is no catalogue in which to find id {target}.")
-                self.listing.select(self.listing.row_of(int(target)))
+            if isinstance(target, int | np.integer | Row):
+                if (listing := self.listing) is None:
+                    raise InputError("There is no catalogue in which to find a source.")
+                is_row = isinstance(target, Row)
+                listing.select(listing.find(target) if is_row else listing.row_of(int(target)))
                 x, y = self.canvas.view.centre
             else:
                 x, y = self._plot_coordinates(target)
@@ -214,9 +223,10 @@ class Viewer(w.VBox):
     def _scale(self, width: Any) -> float:
         size = self.grid.sky.pixel_size
         pixel = self.grid.step[0] if self.grid.angular or size is None else size.mean().value
-        value = u.Quantity(width, u.deg if self.grid.has_sky else None).value
+        value = self._number(width)
         if not 0 < value < math.inf:
-            raise InputError(f"width={width!r} must be positive.")
+            kind = "angle" if self.grid.has_sky else "number of pixels"
+            raise InputError(f"width={width!r} must be a positive {kind}.")
         return float(value / pixel / self.canvas.size[0])
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
