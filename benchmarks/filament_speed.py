@@ -45,10 +45,12 @@ def make_plane(folder, width, tile_path=None):
     tile = np.asarray((skysift.read_map(tile_path) if tile_path else model).data, np.float32)
     replace(model, data=tile).write(Path(folder) / "tile.fits")
     height, width, step = 1800, int(width), 2 * tile.shape[1]
-    pair = np.pad(tile, [(0, height), (0, tile.shape[1])], "symmetric")[:height]
+    pair = np.pad(tile, [(0, 2 * height), (0, tile.shape[1])], "symmetric")
     plane = new_array((height, width), np.float32)
-    for x in range(0, width, step):
-        plane[:, x : x + step] = pair[:, : width - x]
+    # Each copy starts at another row, or the report would compress better than a real one.
+    for k, x in enumerate(range(0, width, step)):
+        y = 617 * k % height
+        plane[:, x : x + step] = pair[y : y + height, : width - x]
     wcs = model.wcs.deepcopy()
     wcs.wcs.crval, wcs.wcs.crpix = [180, 0], [(width + 1) / 2, (height + 1) / 2]
     replace(model, data=plane, wcs=wcs).write(Path(folder) / f"plane-{width}.fits")
