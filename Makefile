@@ -1,6 +1,7 @@
 # make demo [MAP=file.fits] [OUT=folder]   install, then find the filaments of a simulated map or MAP
 # make lab                                 install, then open the notebooks in JupyterLab
 # make test                                install, then run the tests
+# make test-full                           the same, with the slow ones
 # make lint                                ruff on all code and notebooks, mypy on the source
 # make lock                                pin the newest allowed versions; torch keeps its pin
 
@@ -8,13 +9,14 @@ PYTHON ?= python3
 OUT ?= runs/demo
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # File names reach the shell as variables, so that no character in them is interpreted.
 export SKYSIFT_MAP := $(value MAP)
 export SKYSIFT_OUT := $(value OUT)
 unexport MAP OUT
 
-.PHONY: demo lab test lint lock
+.PHONY: demo lab test test-full lint lock
 
 demo: .venv/installed
 	@$(BIN)/skysift run segmentation "map_path=$$SKYSIFT_MAP" "output_dir=$$SKYSIFT_OUT"
@@ -23,7 +25,10 @@ lab: .venv/installed
 	$(BIN)/skysift lab
 
 test: .venv/installed-for-tests
-	$(BIN)/pytest
+	$(PYTEST) -m "not slow"
+
+test-full: .venv/installed-for-tests
+	$(PYTEST)
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check

@@ -30,8 +30,10 @@ dependencies:
   - pydantic>=2.10
   - pyyaml>=6.0
   - radio-beam>=0.3.9
+  - reproject>=0.21
   - safetensors>=0.5
   - scikit-image>=0.26
+  - scikit-learn>=1.6
   - scipy>=1.15
   - threadpoolctl>=3.5
   - pytorch>=2.9
