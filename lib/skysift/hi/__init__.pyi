@@ -1,13 +1,15 @@
+from . import evaluation as evaluation
+from . import mocks as mocks
 from . import sofia as sofia
 from .catalog import measure as measure
 from .cubelets import SourceProducts as SourceProducts
 from .cubelets import source_products as source_products
 from .finding import Found as Found
 from .finding import find as find
+from .mocks.truth import SimulatedCube as SimulatedCube
 from .moments import Moments as Moments
 from .moments import moment_maps as moment_maps
 from .products import write_products as write_products
-from .simulate import SimulatedCube as SimulatedCube
 from .simulate import simulate_cube as simulate_cube
 from .sofia.parfile import read_sofia_settings as read_sofia_settings
 from .sofia.settings import SofiaSettings as SofiaSettings

@@ -1,0 +1,5 @@
+"""Scoring source finders against known galaxies, comparing them, and tuning their settings."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,10 @@
+from .artefacts import ARTEFACTS as ARTEFACTS
+from .galaxies import ASYMMETRIC_KINDS as ASYMMETRIC_KINDS
+from .galaxies import KINDS as KINDS
+from .galaxies import Population as Population
+from .making import insert as insert
+from .making import simulate as simulate
+from .surveys import APERTIF_WINDOWS as APERTIF_WINDOWS
+from .surveys import HANNING as HANNING
+from .surveys import Survey as Survey
+from .truth import SimulatedCube as SimulatedCube
