@@ -23,10 +23,10 @@ from .segmentation import Segmentation
 WIDTH = 12.0  # inches
 CLOSE_UP = (1000, 1400)
 _SHOWN_PIXELS = 1500
-_BLANK = "#b9c7d6"
+BLANK = "#b9c7d6"
 
 
-def _part(sky: SkyMap, box: Box) -> SkyMap:
+def cut_out(sky: SkyMap, box: Box) -> SkyMap:
     """Return a box of the map, which may have steps or, if it has none, cross the seam."""
     rows, columns = box
     data = sky.data[box] if columns.step else sky.block(box)
@@ -40,15 +40,17 @@ def _part(sky: SkyMap, box: Box) -> SkyMap:
     return replace(sky, data=data, wcs=wcs)
 
 
-def _style(values: np.ndarray, colours: str, linear: bool = False) -> dict[str, Any]:
+def map_style(values: np.ndarray, colours: str, linear: bool = False) -> dict[str, Any]:
+    """Return the colours and the scale, asinh unless ``linear``, that `draw_map` takes."""
     shown = values[np.isfinite(values)].astype(float)
     low, high = np.percentile(shown, [0.5, 99.8]) if shown.size else (0, 1)
     stretch = LinearStretch() if linear else AsinhStretch(0.2)
     norm = ImageNormalize(vmin=low, vmax=high if high > low else low + 1, stretch=stretch)
-    return {"norm": norm, "cmap": colormaps[colours].with_extremes(bad=_BLANK)}
+    return {"norm": norm, "cmap": colormaps[colours].with_extremes(bad=BLANK)}
 
 
-def _height(shape: tuple[int, ...], width: float = WIDTH) -> float:
+def panel_height(shape: tuple[int, ...], width: float = WIDTH) -> float:
+    """Return the inches that a map of ``shape`` needs, with its title and labels."""
     return min(0.85 * width * shape[0] / shape[1], 10) + 0.9
 
 
@@ -61,9 +63,9 @@ def show_map(
     span = math.ceil(width / count)
     step = math.ceil(max(span, height) / _SHOWN_PIXELS)
     rows = slice(0, height, step)
-    parts = [_part(sky, (rows, slice(x, x + span, step))) for x in range(0, width, span)]
-    style = _style(np.hstack([part.data for part in parts]), colours, linear)
-    figure = new_figure(WIDTH, len(parts) * _height((height, span)))
+    parts = [cut_out(sky, (rows, slice(x, x + span, step))) for x in range(0, width, span)]
+    style = map_style(np.hstack([part.data for part in parts]), colours, linear)
+    figure = new_figure(WIDTH, len(parts) * panel_height((height, span)))
     grid = figure.add_gridspec(len(parts))
     for k, part in enumerate(parts):
         axes = draw_map(figure, grid[k], part, title, **style)
@@ -84,7 +86,7 @@ def _window(sky: SkyMap, centre: Any, size: tuple[int, int]) -> Box:
     return tuple(box)
 
 
-def _close_up(mask: SkyMap) -> tuple[Box, str]:
+def close_up(mask: SkyMap) -> tuple[Box, str]:
     """Return the whole map if it is small, else the part where most is flagged."""
     step = max(math.isqrt(mask.shape[0] * mask.shape[1] // 10**5), 1)
     y, x = np.nonzero(mask.data[::step, ::step])
@@ -99,10 +101,11 @@ def _close_up(mask: SkyMap) -> tuple[Box, str]:
     )
 
 
-def _backdrop(normalized: SkyMap, box: Box, title: str) -> tuple[Figure, Any]:
-    part = _part(normalized, box)
-    figure = new_figure(WIDTH, _height(part.shape, 1.1 * WIDTH))
-    colours = colormaps["gray"].with_extremes(bad=_BLANK)
+def backdrop(normalized: SkyMap, box: Box, title: str) -> tuple[Figure, Any]:
+    """Return a figure of a box of the normalised map in grey, and its axes, to draw on."""
+    part = cut_out(normalized, box)
+    figure = new_figure(WIDTH, panel_height(part.shape, 1.1 * WIDTH))
+    colours = colormaps["gray"].with_extremes(bad=BLANK)
     axes = draw_map(figure, figure.add_gridspec()[0], part, title, bar=False, cmap=colours)
     if normalized.wcs is None:
         _label_pixels(axes, box)
@@ -116,16 +119,17 @@ def _label_pixels(axes: Any, box: Box) -> None:
 
 def show_mask(normalized: SkyMap, seg: Segmentation) -> Figure:
     """Outline the mask on the normalised map; for a large map, on its busiest part."""
-    box, where = _close_up(seg.mask)
-    figure, axes = _backdrop(normalized, box, f"Mask on the normalised map{where}")
+    box, where = close_up(seg.mask)
+    figure, axes = backdrop(normalized, box, f"Mask on the normalised map{where}")
     if (mask := seg.mask.block(box)).any():
         axes.contour(mask, [0.5], colors="#ff5a36", linewidths=0.7)
     return figure
 
 
-def _draw_spines(
+def draw_spines(
     axes: Any, sky: SkyMap, spines: QTable, box: Box, colour: str | None = None
 ) -> None:
+    """Draw the spines in ``box`` on its axes, by default each in a colour of its own."""
     x, y = spines["x"].value - box[1].start, spines["y"].value - box[0].start
     x = x % sky.period if sky.period else x
     ids, branch = np.asarray(spines["id"]), np.asarray(spines["branch"])
@@ -142,9 +146,9 @@ def _draw_spines(
 
 def show_spines(normalized: SkyMap, found: Catalog) -> Figure:
     """Draw each filament in a colour of its own, with thin lines for its branches."""
-    box, where = _close_up(found.ids)
-    figure, axes = _backdrop(normalized, box, f"Spines and branches{where}")
-    _draw_spines(axes, normalized, found.spines, box)
+    box, where = close_up(found.ids)
+    figure, axes = backdrop(normalized, box, f"Spines and branches{where}")
+    draw_spines(axes, normalized, found.spines, box)
     return figure
 
 
@@ -205,13 +209,18 @@ def show_examples(sky: SkyMap, found: Catalog, count: int = 4) -> Figure:
         y = spine["y"].value
         side = int(min(1.2 * max(np.ptp(x), np.ptp(y)) + 20, _SHOWN_PIXELS))
         box = _window(sky, ((y.min() + y.max()) / 2, (x.min() + x.max()) / 2), (side, side))
-        part = _part(sky, box)
+        part = cut_out(sky, box)
         axes = draw_map(
-            figure, grid[0, k], part, f"Filament {number}", bar=False, **_style(part.data, "gray")
+            figure,
+            grid[0, k],
+            part,
+            f"Filament {number}",
+            bar=False,
+            **map_style(part.data, "gray"),
         )
         if sky.wcs is None:
             _label_pixels(axes, box)
-        _draw_spines(axes, sky, spine, box, "#ff5a36")
+        draw_spines(axes, sky, spine, box, "#ff5a36")
         profile = radial_profile(sky, spine, number)
         offset, median, low, high = (column.value for column in profile.columns.values())
         axes = figure.add_subplot(grid[1, k])
