@@ -1,10 +1,13 @@
 from . import filaments as filaments
 from . import hi as hi
+from .beams import match_beam as match_beam
 from .cubes import Cube as Cube
 from .cubes import read_cube as read_cube
 from .errors import InputError as InputError
 from .maps import SkyMap as SkyMap
 from .maps import read_map as read_map
+from .mosaics import mosaic as mosaic
+from .mosaics import regrid as regrid
 from .recording import start_run as start_run
 from .runs import Run as Run
 from .runs import open_run as open_run
