@@ -12,6 +12,8 @@ from .runs import Run, open_run
 
 def searched(run: Run) -> object:
     """Return a value that is the same for runs on the same map or cube."""
+    if "searched" in run.record:
+        return run.folder
     path = run.parameters.get("map_path") or run.parameters.get("cube_path")
     return (path, run.parameters.get("hdu")) if path else (run.notebook, run.record["seed"])
 

@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import glob
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -38,9 +39,26 @@ def _as_list(value: Any) -> Any:
     return value if value is None or isinstance(value, list | tuple) else [value]
 
 
+def _expanded(value: Any) -> Any:
+    """Replace each pattern such as ``tiles/*.fits`` by its files, and drop repeats."""
+    paths = []
+    for item in _as_list(value):
+        path = Path(str(item)).expanduser()
+        is_pattern = not path.exists() and any(sign in str(path) for sign in "*?[")
+        found = sorted(glob.glob(str(path))) if is_pattern else [path]  # noqa: PTH207
+        if not found:
+            raise InputError(f"No file matches {path.absolute()}.")
+        paths += [Path(name).absolute() for name in found]
+    if not paths:
+        raise InputError("The list of files is empty.")
+    return list(dict.fromkeys(paths))
+
+
 OutputPath = Annotated[Path, BeforeValidator(_as_text), AfterValidator(_absolute)]
 #: A file or folder that must exist. A run records its checksum and never writes over it.
 InputPath = Annotated[OutputPath, AfterValidator(_existing)]
+#: One such file or a list of them, each of which may be a pattern.
+InputPaths = Annotated[list[InputPath], BeforeValidator(_expanded)]
 #: Use as ``Annotated[list[float], Listed]``.
 Listed = BeforeValidator(_as_list)
 

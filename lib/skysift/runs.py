@@ -68,6 +68,8 @@ class Run(Summarised):
 
     def open_input(self) -> Any:
         """Return the map or cube that was searched, read as the run read it."""
+        if "searched" in self.record:  # The run made it from its inputs.
+            return self[self.record["searched"]]
         path = self.parameters.get("map_path") or self.parameters.get("cube_path")
         if path is None:
             return self[SIMULATED]

@@ -1,0 +1,13 @@
+from . import plots as plots
+from .agreement import Agreement as Agreement
+from .agreement import compare as compare
+from .grids import check_inputs as check_inputs
+from .grids import to_common_grid as to_common_grid
+from .noise import noise_map as noise_map
+from .significance import reject_noise as reject_noise
+from .simulation import SimulatedSurvey as SimulatedSurvey
+from .simulation import simulate as simulate
+from .surveys import Survey as Survey
+from .surveys import read_survey as read_survey
+from .velocities import Velocities as Velocities
+from .velocities import measure_velocities as measure_velocities
