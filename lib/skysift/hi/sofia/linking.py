@@ -81,16 +81,22 @@ def _marked_runs(
     return find_runs(positions + flat_start(box, data.shape), width)
 
 
-def _groups(data: Held, mask: BitMask, settings: SofiaSettings) -> SparseLabels:
-    nz, ny, nx = data.shape
-    parts = in_threads(partial(_marked_runs, data, mask, settings), data.budget.slabs(data.shape))
-    starts, lengths = map(np.concatenate, zip(*parts, strict=True))
-    offsets = neighbourhood(data.shape, settings)
+def join_runs(
+    shape: tuple[int, ...], starts: np.ndarray, lengths: np.ndarray, offsets: np.ndarray
+) -> SparseLabels:
+    """Label the groups that ascending runs along x form. ``offsets`` is a `neighbourhood`."""
+    nz, ny, nx = shape
     parents, rows = np.arange(len(starts)), np.searchsorted(starts, np.arange(nz * ny + 1) * nx)
     _join(starts, lengths, rows, ny, nx, offsets[: len(offsets) // 2 + 1], parents)
     # Groups are numbered from the end of the cube.
     ids = np.cumsum((parents == np.arange(len(starts)))[::-1], dtype=np.int32)[::-1][parents]
-    return SparseLabels(data.shape, starts, lengths, ids)
+    return SparseLabels(shape, starts, lengths, ids)
+
+
+def _groups(data: Held, mask: BitMask, settings: SofiaSettings) -> SparseLabels:
+    parts = in_threads(partial(_marked_runs, data, mask, settings), data.budget.slabs(data.shape))
+    starts, lengths = map(np.concatenate, zip(*parts, strict=True))
+    return join_runs(data.shape, starts, lengths, neighbourhood(data.shape, settings))
 
 
 def _within(values: np.ndarray, settings: SofiaSettings, name: str) -> np.ndarray:
