@@ -22,6 +22,11 @@ def write_tensors(path: Path, tensors: dict[str, torch.Tensor]) -> None:
         partial.write_bytes(save({name: t.cpu().contiguous() for name, t in tensors.items()}))
 
 
+def tensors_under(prefix: str, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Return the tensors whose names start with ``prefix``, by the rest of their names."""
+    return {name[len(prefix) :]: t for name, t in tensors.items() if name.startswith(prefix)}
+
+
 def save_model(folder: PathLike, network: torch.nn.Module, card: dict[str, Any]) -> None:
     """Write ``network`` and its ``card``: the architecture, preprocessing and origin."""
     write_tensors(Path(folder) / WEIGHTS, network.state_dict())

@@ -1,5 +1,9 @@
+from . import comparison as comparison
+from . import labelling as labelling
+from . import learning as learning
 from . import plots as plots
 from . import scoring as scoring
+from . import tracers as tracers
 from .cataloguing import Catalog as Catalog
 from .cataloguing import catalog as catalog
 from .cataloguing import check_inputs as check_inputs
@@ -7,6 +11,7 @@ from .cataloguing import measure as measure
 from .normalization import normalize as normalize
 from .profiles import radial_profile as radial_profile
 from .segmentation import Segmentation as Segmentation
+from .segmentation import estimate_time as estimate_time
 from .segmentation import segment as segment
 from .shapes import Filament as Filament
 from .simulation import SimulatedMap as SimulatedMap

@@ -1,68 +1,73 @@
 """Running a trained dense UNet on blocks of a map."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from ..devices import pick_device
-from ..errors import InputError
-from ..modelfiles import read_model
 from .features import Preprocessing
-from .unet import DenseUNet
+from .learning.detector import NetworkDetector
+from .learning.student import MinMaxFeatures
+from .learning.trained import TrainedModel
+from .models import Window
 
 #: Pixels beyond the preprocessing's reach that change a probability noticeably.
 CONTEXT = 66
+#: Positions are taken from the WCS this many pixels apart, and interpolated.
+NODE_SPACING = 16
 
 
-class DenseDetector:
-    """A model folder's network with its preprocessing.
+class DenseDetector(NetworkDetector):
+    """A model folder's networks with their preprocessing.
 
-    It computes in float32 (on CUDA, TF32 where there is that), so that a mask does not depend on
-    tile size or units through rounding.
+    Each pixel is answered by the network that was not trained on it, or by the mean of them all
+    where no fold is held out.
     """
 
-    min_area = 16
+    def __init__(
+        self,
+        model: TrainedModel,
+        features: Preprocessing | MinMaxFeatures,
+        device: str,
+        **options: Any,
+    ) -> None:
+        super().__init__(model, device, **options)
+        self.preprocessing = features
+        self.alignment = 2 ** len(model.card["network"]["widths"])
+        self.reach = features.reach + CONTEXT
 
-    def __init__(self, folder: Path, device: str, name: str) -> None:
-        card, weights = read_model(folder)
-        where = pick_device(device)
-        self.name, self.device = name, str(where)
-        try:
-            if card["architecture"] != "dense-unet":
-                raise InputError(f"its architecture {card['architecture']!r} is unknown")
-            with torch.device("meta"):  # The weights, not the card, decide how much is allocated.
-                network = DenseUNet(**card["network"])
-            network.load_state_dict(weights, assign=True)
-            self.preprocessing = Preprocessing(**card["preprocessing"])
-            pairs = [[item["offset"], item["slope"]] for item in card["outputs"]]
-            self.offsets, self.slopes = torch.tensor(pairs, device=where).T[..., None, None]
-        except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            reason = " ".join(str(error).split())[:200]
-            raise InputError(f"{folder} is not a filament model: {reason}") from None
-        self.network = network.to(where, memory_format=torch.channels_last).eval()  # type: ignore
-        self.alignment = network.alignment
-        self.reach = self.preprocessing.reach + CONTEXT
-
-    def __call__(self, block: np.ndarray, rounding: float) -> np.ndarray:
+    def __call__(self, block: np.ndarray, rounding: float, window: Window) -> np.ndarray:
         """Return the probability of the likeliest kind of filament at each pixel."""
         height, width = block.shape
+        features = self.preprocessing(block, rounding)
+        if self.position is not None:
+            features = np.concatenate([features, self._code_planes(window, block.shape)], axis=2)
         padding = [(0, -height % self.alignment), (0, -width % self.alignment), (0, 0)]
-        features = np.pad(self.preprocessing(block, rounding), padding)
         with torch.inference_mode():
-            inputs = torch.from_numpy(features)[None].to(self.device).permute(0, 3, 1, 2)
-            logits = self.network(inputs)[0, :, :height, :width].contiguous()
-            logits += self.offsets
-            return torch.minimum(logits, self.slopes * logits).amax(0).sigmoid_().cpu().numpy()
+            inputs = torch.from_numpy(np.pad(features, padding))[None].to(self.device)
+            answers = [
+                network(inputs.permute(0, 3, 1, 2))[0, 0].sigmoid_()[:height, :width].cpu().numpy()
+                for network in self.networks
+            ]
+        if len(answers) == 1:
+            return answers[0]
+        mean, folds, core = np.mean(answers, axis=0), self.held_out(window), window.tile.inner
+        for fold, answer in enumerate(answers, start=1):
+            np.copyto(mean[core], answer[core], where=folds == fold)
+        return mean
 
-    @contextmanager
-    def shared_by(self, workers: int) -> Iterator[None]:
-        """Divide torch's threads among the tiles that run at once."""
-        threads = torch.get_num_threads()
-        torch.set_num_threads(max(threads // workers, 1))
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
+    def _code_planes(self, window: Window, shape: tuple[int, ...]) -> np.ndarray:
+        """Return the position code of every pixel, from nodes that are fixed on the map."""
+        leads = [part.start % NODE_SPACING for part in window.tile.outer]
+        y, x = (
+            np.arange(-lead, side + NODE_SPACING, NODE_SPACING)
+            for lead, side in zip(leads, shape, strict=True)
+        )
+        codes = np.asarray(self.codes(window, *np.meshgrid(y, x, indexing="ij")), np.float32)
+        planes = torch.nn.functional.interpolate(
+            torch.tensor(codes).permute(2, 0, 1)[None],
+            (int(y[-1] - y[0] + 1), int(x[-1] - x[0] + 1)),
+            mode="bilinear",
+            align_corners=True,
+        )
+        return planes[0].permute(1, 2, 0).numpy()[leads[0] :, leads[1] :][: shape[0], : shape[1]]

@@ -6,6 +6,8 @@ import numpy as np
 from scipy.special import expit
 
 from .filters import gaussian_taps, local_mean
+from .models import Window
+from .sampling import model_pixel
 
 CUT = 2.5
 WINDOW = 61
@@ -49,8 +51,9 @@ class HessianDetector:
     min_area = 40
     reach = 6 + (CLIP_ROUNDS + 1) * (WINDOW // 2)
     alignment = 1
+    model_pixel = staticmethod(model_pixel)
 
-    def __call__(self, block: np.ndarray, rounding: float) -> np.ndarray:
+    def __call__(self, block: np.ndarray, rounding: float, window: Window) -> np.ndarray:
         """Return a score from 0 to 1 that passes 0.5 at the cut. It is not a probability."""
         curvature = lowest_curvature(block)
         spread = np.maximum(clipped_spread(curvature), 4 * rounding * np.abs(block) + 1e-300)

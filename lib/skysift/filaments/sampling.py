@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from ..errors import InputError
@@ -31,8 +32,14 @@ class _Grid(SkyMap):
         return self.shape[1] if self.wraps else None
 
 
-def model_pixel(sky: SkyMap) -> np.ndarray:
-    """Return the size of a model pixel in the map's pixels, along ``(y, x)``."""
+def model_pixel(sky: SkyMap, trained: ArrayLike = 1.0) -> np.ndarray:
+    """Return the size of a model pixel in the map's pixels, along ``(y, x)``.
+
+    ``trained`` is that size on the map that a model learned from, if it did so unresampled.
+    """
+    if np.any(np.not_equal(trained, 1)):
+        step = model_pixel(sky) / np.asarray(trained)
+        return np.ones(2) if _accepted(step * PIXELS_PER_BEAM) else step
     sampling = sky.pixels_per_beam
     if sampling is None:
         return np.full(2, oversampling(sky))
@@ -41,9 +48,13 @@ def model_pixel(sky: SkyMap) -> np.ndarray:
             f"The beam is {sampling.min():,.0f} pixels wide, too large for this map. If BMAJ is "
             "not in degrees, give beam=."
         )
-    if ((sampling >= ACCEPTED[0]) & (sampling <= ACCEPTED[1])).all():
+    if _accepted(sampling):
         return np.ones(2)
     return np.hypot(sampling, _SPLINE_FWHM) / PIXELS_PER_BEAM
+
+
+def _accepted(sampling: np.ndarray) -> bool:
+    return bool(((sampling >= ACCEPTED[0]) & (sampling <= ACCEPTED[1])).all())
 
 
 def measuring_scale(sky: SkyMap) -> float:
@@ -94,9 +105,8 @@ def _resample(
     return total / np.maximum(share, 1e-30), share
 
 
-def to_model_grid(sky: SkyMap) -> SkyMap:
-    """Return ``sky`` at about `PIXELS_PER_BEAM`, or itself if it is near that."""
-    step = model_pixel(sky)
+def to_model_grid(sky: SkyMap, step: np.ndarray) -> SkyMap:
+    """Return ``sky`` in pixels that are ``step`` times its own, or itself if that is 1."""
     if (step == 1).all():
         return sky
     height, width = (max(round(size), 1) for size in np.array(sky.unique_shape) / step)

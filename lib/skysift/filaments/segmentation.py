@@ -13,9 +13,10 @@ from ..files import PathLike
 from ..images import Summarised
 from ..maps import SkyMap, as_map
 from ..tiling import Tile, worker_count
+from .estimates import PATCH_TILE, Estimate, PatchWise, estimate, warn_if_long
 from .filters import blank_spikes
-from .models import Detector, load_detector
-from .sampling import from_model_grid, model_pixel, to_model_grid
+from .models import STRIDE, Detector, Falsifier, Window, load_detector
+from .sampling import from_model_grid, to_model_grid
 
 Polarity = Literal["emission", "absorption"]
 SIGNS = {"emission": 1, "absorption": -1}
@@ -51,13 +52,17 @@ def segment(
     threshold: float = 0.5,
     device: str = "auto",
     tile_size: int = 1024,
+    stride: int = STRIDE,
+    fold: int | None = None,
+    false_positions: Falsifier | None = None,
 ) -> Segmentation:
     """Find the filaments of a map of any size, unit and zero level.
 
     Parameters
     ----------
     model : str or path
-        ``"default"``, ``"hessian"`` or a model folder.
+        ``"default"``, ``"hessian"`` or a model folder. A model with folds answers each place on
+        its training map with the network that was not trained there.
     polarity : str
         ``"absorption"`` finds dark lanes.
     threshold : float
@@ -66,6 +71,14 @@ def segment(
         ``"auto"`` is CUDA where there is one. Naming an absent device is an error.
     tile_size : int
         Sets the memory used, not the result.
+    stride : int
+        Pixels between the overlapping patches of a patch model, from 1 to 32. The time grows as
+        its inverse square; see `estimate_time`. Other models have no use for it.
+    fold : int, optional
+        Use this fold's network everywhere, also where it was trained.
+    false_positions : callable, optional
+        Is given position codes, shaped ``(..., 2)`` and from 0 to 1, and returns those that a
+        position model is to see; ``lambda codes: 1 - codes`` mirrors them.
     """
     if polarity not in SIGNS:
         raise InputError(f"polarity={polarity!r} must be 'emission' or 'absorption'.")
@@ -73,25 +86,38 @@ def segment(
         raise InputError(f"threshold={threshold} must lie between 0 and 1.")
     sky = as_map(sky)
     sky.require_values()
-    detector = load_detector(model, device)
-    probability = score(sky, detector, SIGNS[polarity], tile_size)
-    step = model_pixel(sky)
+    detector = load_detector(model, device, stride, fold=fold, false_positions=false_positions)
+    step = detector.model_pixel(sky)
+    probability = score(sky, detector, step, SIGNS[polarity], tile_size)
     mask, flagged = _threshold(probability, threshold, detector.min_area, step)
     facts = {"model": detector.name, "flagged": f"{flagged:.1%} of the map, at {threshold:g}"}
     how = f"resampled by {1 / step.mean():.2f} for the model" if (step != 1).any() else "as it is"
     why = "its smoothness, for want of a beam" if sky.pixels_per_beam is None else "its beam"
     facts["sampling"] = f"{how}, going by {why}"
+    if isinstance(detector, PatchWise):
+        facts["stride"] = f"{stride} pixels between patches"
     return Segmentation(probability, mask, polarity, detector.device, facts)
 
 
-def score(sky: SkyMap, detector: Detector, sign: int = 1, tile_size: int = 1024) -> SkyMap:
-    """Return the detector's probability map for ``sign`` times ``sky``."""
-    grid = to_model_grid(sky)
-    stored = sky.data.dtype if sky.data.dtype.kind == "f" else np.float64
-    rounding = max(float(np.finfo(stored).eps), 1e-13)
+def estimate_time(
+    sky: SkyMap, *, model: PathLike = "default", stride: int = STRIDE, device: str = "auto"
+) -> Estimate | None:
+    """Return how long `segment` will take with a patch model, and None for any other model."""
+    sky, detector = as_map(sky), load_detector(model, device, stride)
+    if not isinstance(detector, PatchWise):
+        return None
+    return estimate(sky, to_model_grid(sky, detector.model_pixel(sky)), detector)
+
+
+def score(sky: SkyMap, detector: Detector, step: np.ndarray, sign: int, tile_size: int) -> SkyMap:
+    """Return the probability map of ``sign`` times ``sky``, seen in pixels of ``step``."""
+    grid = to_model_grid(sky, step)
+    if isinstance(detector, PatchWise):
+        tile_size = min(tile_size, PATCH_TILE)
+        warn_if_long(sky, grid, detector)
     size, halo = (n + -n % detector.alignment for n in (tile_size, detector.reach))
     pieces = grid.tiles(size, halo)
-    work = partial(_score_tile, grid, detector, sign, rounding)
+    work = partial(_score_tile, sky, grid, detector, sign, stored_precision(sky))
     with detector.shared_by(min(worker_count(), len(pieces))):
         data = grid.assemble(work, pieces, np.float32, label="segmenting")
     if grid is not sky:
@@ -99,16 +125,22 @@ def score(sky: SkyMap, detector: Detector, sign: int = 1, tile_size: int = 1024)
     return sky.derived(data, f"filament probability ({detector.name})")
 
 
+def stored_precision(sky: SkyMap) -> float:
+    """Return the relative precision of the map's pixels."""
+    stored = sky.data.dtype if sky.data.dtype.kind == "f" else np.float64
+    return max(float(np.finfo(stored).eps), 1e-13)
+
+
 def _score_tile(
-    sky: SkyMap, detector: Detector, sign: int, rounding: float, tile: Tile
+    sky: SkyMap, grid: SkyMap, detector: Detector, sign: int, rounding: float, tile: Tile
 ) -> np.ndarray:
-    block = sky.block(tile.outer)
+    block = grid.block(tile.outer)
     valid = np.isfinite(block[tile.inner])
     if not valid.any():
         return np.full(valid.shape, np.nan, np.float32)
     values = blank_spikes(block)
     values *= sign
-    scores = detector(values, rounding)[tile.inner]
+    scores = detector(values, rounding, Window(sky, grid, tile))[tile.inner]
     scores[np.isnan(values[tile.inner])] = 0
     return np.where(valid, scores, np.nan)
 

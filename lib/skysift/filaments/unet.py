@@ -1,7 +1,8 @@
 """The dense UNet: it runs once over a map, instead of once per patch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import nn
@@ -55,3 +56,23 @@ class DenseUNet(nn.Module):
         for level in reversed(range(len(skips))):
             x = self.decoders[level](self.ups[level](x).add_(skips.pop()))
         return nn.functional.pixel_shuffle(self.head(x), 2)
+
+
+class CalibratedUNet(DenseUNet):
+    """A `DenseUNet` that gives one logit: that of the likeliest kind of filament.
+
+    Each output is shifted by its ``offset``, and above 0 multiplied by its ``slope``.
+    """
+
+    calibration: torch.Tensor
+
+    def __init__(self, kinds: Sequence[Mapping[str, Any]], **layout: Any) -> None:
+        super().__init__(**layout)
+        pairs = torch.tensor([[kind["offset"], kind["slope"]] for kind in kinds], device="cpu")
+        self.register_buffer("calibration", pairs, persistent=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Map ``(n, inputs, y, x)`` features to ``(n, 1, y, x)`` logits."""
+        offsets, slopes = self.calibration.T[..., None, None]
+        logits = super().forward(x).contiguous() + offsets
+        return torch.minimum(logits, slopes * logits).amax(1, keepdim=True)

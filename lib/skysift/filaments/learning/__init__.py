@@ -1,0 +1,5 @@
+"""Training filament models on a user's labels, after Berthelot et al. (2024)."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

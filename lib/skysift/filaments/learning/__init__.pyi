@@ -1,0 +1,13 @@
+from . import plots as plots
+from .architectures import build_network as build_network
+from .distillation import agreement as agreement
+from .distillation import distill as distill
+from .fitting import train_model as train_model
+from .patches import Patches as Patches
+from .position import PositionCode as PositionCode
+from .settings import ARCHITECTURES as ARCHITECTURES
+from .settings import PAPER_ARCHITECTURES as PAPER_ARCHITECTURES
+from .settings import TrainingSettings as TrainingSettings
+from .settings import preset as preset
+from .trained import TrainedModel as TrainedModel
+from .trained import read_trained as read_trained

@@ -1,0 +1,80 @@
+"""Figures of a training."""
+
+import time
+from typing import Any
+
+import numpy as np
+from IPython.display import display
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from ...drawing import new_figure
+from ..labelling import BACKGROUND, FILAMENT
+from .patches import Patches
+
+WIDTH = 12.0  # inches
+
+
+def show_patches(patches: Patches, count: int = 10, seed: int = 0) -> Figure:
+    """Draw patches as a network sees them, above their labels."""
+    chosen = np.random.default_rng(seed).permutation(len(patches))[:count]
+    inputs, targets, weights = (part[:, 0].numpy() for part in patches.cut(chosen))
+    labels = np.where(targets > 0, FILAMENT, BACKGROUND * weights).astype(int)
+    colours = np.array([[0.85, 0.85, 0.85], [0.13, 0.4, 0.67], [0.9, 0.45, 0.1]])
+    figure = new_figure(WIDTH, 2 * WIDTH / count + 0.5)
+    for k, (top, bottom) in enumerate(figure.subplots(2, len(chosen), squeeze=False).T):
+        top.imshow(inputs[k], origin="lower", cmap="gray", vmin=0, vmax=1)
+        bottom.imshow(colours[labels[k]], origin="lower")
+        for axes in (top, bottom):
+            axes.set(xticks=[], yticks=[])
+    figure.suptitle(
+        "Patches and their labels: filament (orange), background (blue), unknown (grey)"
+    )
+    return figure
+
+
+def show_curves(history: list[dict[str, Any]]) -> Figure:
+    """Draw the losses of `TrainedModel.history`: a panel for each rate, a colour for each fold."""
+    rates = list(dict.fromkeys(run["learning_rate"] for run in history))
+    folds = list(dict.fromkeys(run["fold"] for run in history))
+    figure = new_figure(min(6 * len(rates) + 2, WIDTH), 3.6)
+    panels = figure.subplots(1, len(rates), sharex=True, sharey=True, squeeze=False)[0]
+    for run in history:
+        axes = panels[rates.index(run["learning_rate"])]
+        colour = f"C{folds.index(run['fold'])}"
+        for name, style in (("training", "-"), ("validation", "--")):
+            losses = run.get(name, [])
+            axes.plot(np.arange(len(losses)) + 1, losses, style, color=colour, marker=".", ms=3)
+        if run["chosen"] and (losses := run["validation"]):
+            axes.plot(np.argmin(losses) + 1, min(losses), "o", color=colour, mec="black")
+    for axes, rate in zip(panels, rates, strict=True):
+        axes.set(title=f"Learning rate {rate:g}", xlabel="Epoch", yscale="log")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    panels[0].set_ylabel("Cross-entropy per labelled pixel")
+    keys = [Line2D([], [], color=f"C{k}", label=f"fold {n}") for k, n in enumerate(folds) if n]
+    keys.append(Line2D([], [], color="black", label="training"))
+    if any(run.get("validation") for run in history):
+        keys.append(Line2D([], [], color="black", ls="--", label="validation"))
+        keys.append(Line2D([], [], color="white", marker="o", mec="black", label="weights kept"))
+    figure.legend(handles=keys, loc="outside right upper", fontsize="small")
+    return figure
+
+
+class LiveCurves:
+    """Redraws `show_curves` in a notebook's cell. Give it to `train_model` as ``watch``."""
+
+    def __init__(self) -> None:
+        self._output = display({"text/plain": "No epoch has ended yet."}, raw=True, display_id=True)
+        self._due = time.monotonic() + 2
+
+    def __call__(self, history: list[dict[str, Any]]) -> None:
+        """Draw, unless that would take over a twentieth of the time."""
+        if (start := time.monotonic()) >= self._due:
+            self.draw(history)
+            self._due = start + 20 * (time.monotonic() - start)
+
+    def draw(self, history: list[dict[str, Any]]) -> None:
+        """Draw now."""
+        if self._output is not None:
+            self._output.update(show_curves(history))
