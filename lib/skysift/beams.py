@@ -13,8 +13,7 @@ from scipy import fft, signal
 
 from .errors import InputError
 from .geometry import pixel_axes
-from .header import _describe as describe
-from .header import given_beam
+from .header import describe_beam, given_beam
 from .maps import SkyMap, as_map, describe_geometry
 from .tiling import Tile
 
@@ -56,8 +55,8 @@ def check_reach(sky: SkyMap, target: Beam) -> Beam:
         raise InputError(f"{name} has no {missing}, which beam matching needs; give {missing}=.")
     if not can_reach(sky.beam, target):
         raise InputError(
-            f"{name} has a beam of {describe(sky.beam)} and cannot be sharpened to "
-            f"{describe(target)}; give a target of {describe(Beam(sky.beam.major))} or more."
+            f"{name} has a beam of {describe_beam(sky.beam)} and cannot be sharpened to "
+            f"{describe_beam(target)}; give a target of {describe_beam(Beam(sky.beam.major))} or more."
         )
     return sky.beam
 
@@ -83,21 +82,26 @@ def match_beam(sky: SkyMap, beam: Any, *, tile_size: int = 1024) -> SkyMap:
     values, vectors = np.linalg.eigh(_covariance(target) - _covariance(own))
     spread = vectors * np.sqrt(values.clip(0))
     size = _even_tile(sky, tile_size)
-    reach = max(_reach(_in_pixels(sky, spread, tile)) for tile in sky.tiles(size))
+    kernels = {_corner(tile): _in_pixels(sky, spread, tile) for tile in sky.tiles(size)}
+    reach = max(map(_reach, kernels.values()))
     if reach > MAX_REACH:
         raise InputError(
-            f"A beam of {describe(target)} needs a kernel that reaches {reach:,} pixels, and the "
+            f"A beam of {describe_beam(target)} needs a kernel that reaches {reach:,} pixels, and the "
             f"limit is {MAX_REACH:,}; match a smaller beam first and regrid, or check the unit."
         )
     powers = {} if sky.unit is None else dict(zip(sky.unit.bases, sky.unit.powers, strict=True))
     gain = float((own.sr / target.sr).to_value(u.one) ** powers.get(u.beam, 0))
-    work = partial(_smooth_tile, sky, spread, gain)
+    work = partial(_smooth_tile, sky, kernels, gain)
     dtype = np.result_type(sky.data.dtype, np.float32)
     data = sky.assemble(work, sky.tiles(size, reach), dtype, label="matching the beam")
     matched = replace(sky, data=data, beam=target, facts=dict(sky.facts))
-    matched.facts["beam"] = f"{describe(target)} (smoothed from {describe(own)})"
+    matched.facts["beam"] = f"{describe_beam(target)} (smoothed from {describe_beam(own)})"
     matched.facts.update(describe_geometry(matched))
     return matched
+
+
+def _corner(tile: Tile) -> tuple:
+    return tuple(part.start for part in tile.core)
 
 
 def _axes(sky: SkyMap, tile: Tile) -> np.ndarray:
@@ -136,12 +140,14 @@ def _kernel(covariance: np.ndarray) -> np.ndarray:
     return fft.fftshift(fft.irfft2(np.exp(-2 * np.pi**2 * form), (side, side)))
 
 
-def _smooth_tile(sky: SkyMap, spread: np.ndarray, gain: float, tile: Tile) -> np.ndarray:
+def _smooth_tile(
+    sky: SkyMap, kernels: dict[tuple, np.ndarray], gain: float, tile: Tile
+) -> np.ndarray:
     block = sky.block(tile.outer).astype(np.float64)
     valid = np.isfinite(block)
     if not valid[tile.inner].any():
         return block[tile.inner]
-    kernel = _kernel(_in_pixels(sky, spread, tile))
+    kernel = _kernel(kernels[_corner(tile)])
     total, weight = (
         signal.fftconvolve(part, kernel, "same")[tile.inner]
         for part in (np.where(valid, block, 0), valid.astype(np.float64))

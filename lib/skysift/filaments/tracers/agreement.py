@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from astropy import units as u
@@ -9,6 +10,7 @@ from astropy.table import QTable
 from scipy.spatial import KDTree
 
 from ...errors import InputError
+from ...files import PathLike, atomic_path
 from ...images import Summarised
 from ...maps import SkyMap
 from ...tiling import Tile
@@ -49,6 +51,13 @@ class Agreement(Summarised):
             name: f"{value:.3f}" + ("" if np.isnan(chance) else f" (by chance {chance:.3f})")
             for name, value, chance in self.table.iterrows()
         }
+
+    def write(self, folder: PathLike) -> None:
+        """Write ``comparison.ecsv``, ``overlap.fits`` and ``dust_filaments.ecsv`` in ``folder``."""
+        self.overlap.write(Path(folder) / "overlap.fits")
+        for name, table in (("comparison", self.table), ("dust_filaments", self.dust.table)):
+            with atomic_path(Path(folder) / f"{name}.ecsv") as partial_path:
+                table.write(partial_path)
 
 
 @dataclass(frozen=True)

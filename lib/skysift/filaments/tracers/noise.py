@@ -19,7 +19,7 @@ from ...tiling import Tile, run_pieces
 from ..filters import blank_spikes, correlate, gaussian_taps, local_mean
 from ..sampling import PIXELS_PER_BEAM, model_pixel
 from ..shapes import FWHM_PER_SIGMA
-from .surveys import Survey, channel_edges
+from .surveys import Survey, channel_edges, grid_of
 
 MAD_TO_SIGMA = 1 / special.ndtri(0.75)
 MIN_CHANNELS = 24  #: With fewer, a cube's noise is taken from its integrated map.
@@ -48,36 +48,36 @@ def noise_map(sky: SkyMap, survey: Survey) -> SkyMap:
     """
     spectral = survey.has_velocities and min(map(len, survey.tiles)) >= MIN_CHANNELS
     sources = survey.tiles if spectral else survey.integrate()
-    work = partial(_tile_pattern, sky, IN_MEMORY_BYTES // len(sources))
+    beam = beam_in_pixels(sky)
+    work = partial(_tile_pattern, sky, beam, IN_MEMORY_BYTES // len(sources))
     patterns = list(run_pieces(work, sources, label="measuring the noise", local=True))
     pattern = patterns[0] if sky.wcs is None else mosaic(patterns, like=sky)
-    beam = beam_in_pixels(sky)
     side = round(_WINDOW_BEAMS * beam)
     pieces = sky.tiles(side * 16, halo=side)
     found = list(run_pieces(partial(_window_levels, sky, pattern, beam, side), pieces))
     levels, typical = np.concatenate(found, axis=1)
     fill = float(np.median(typical)) if len(typical) else 0.0
     work_tile = partial(_noise_tile, sky, pattern, beam, _lowest_level(levels), fill)
-    return sky.derived(sky.assemble(work_tile, pieces, np.float32), "noise", sky.unit)
+    content = "noise" if len(levels) else "noise; 0, since no area is filled enough to measure it"
+    return sky.derived(sky.assemble(work_tile, pieces, np.float32), content, sky.unit)
 
 
-def _tile_pattern(sky: SkyMap, memory: int, source: Cube | SkyMap) -> SkyMap:
+def _tile_pattern(sky: SkyMap, beam: float, memory: int, source: Cube | SkyMap) -> SkyMap:
     """Return a map that is in proportion to one tile's noise at the beam of ``sky``."""
     if isinstance(source, Cube):
-        rough, least = source.sky_map(_channel_noise(source, memory), "noise"), 0.7
+        rough, least = replace(grid_of(source), data=_channel_noise(source, memory)), 0.7
     else:
         rough, least = source, 2.0
     sigma, weight = least, 1.0
     if rough.pixel_size is not None and sky.pixel_size is not None:
         ratio = float((sky.pixel_size.value / rough.pixel_size.value).mean())
         # Variance is smoothed by the square of the kernel, and falls with the pixels in a beam.
-        sigma = max(beam_in_pixels(sky) * ratio / FWHM_PER_SIGMA / np.sqrt(2), least)
+        sigma = max(beam * ratio / FWHM_PER_SIGMA / np.sqrt(2), least)
         weight = 1 / ratio
-    if source.unit is not None:
-        weight *= source.unit.decompose().scale
+    if rough.unit is not None and sky.unit is not None:
+        weight *= rough.unit.to(sky.unit)
     taps = gaussian_taps(sigma, round(3 * sigma))
     data = new_array(rough.shape, np.float32, memory=memory)
-    weight /= 1.0 if source.unit is None or sky.unit is None else sky.unit.decompose().scale
     for tile in rough.tiles(1024, halo=len(taps) // 2 + 2):
         block = (
             blank_spikes(rough.block(tile.outer)) if rough is source else rough.block(tile.outer)

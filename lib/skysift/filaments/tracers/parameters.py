@@ -18,10 +18,11 @@ from ...header import given_beam
 from ...parameters import InputPath, InputPaths, Listed, Parameters
 from ..models import check_device, resolve_model
 from ..parameters import SegmentationParameters
+from ..segmentation import STRIDE
 
 #: What each preset gives the parameters that are left at None, and the size that it simulates.
 PRESETS: dict[str, dict[str, Any]] = {
-    "default": {"stride": 5, "simulated": (3, (80, 401, 301))},
+    "default": {"stride": STRIDE, "simulated": (3, (80, 401, 301))},
     "paper": {"stride": 1, "target_beam": "36 arcsec", "simulated": (3, (160, 601, 301))},
     "smoke": {"stride": 16, "simulated": (2, (48, 201, 151))},
 }

@@ -14,9 +14,8 @@ from ...images import Summarised
 from ...maps import SkyMap, describe_geometry
 from ...spectral import SpectralAxis
 from ..shapes import FWHM_PER_SIGMA, Filament, draw
+from ..simulation import BACKGROUND, inject, scatter_filaments
 from ..simulation import PIXEL as DUST_PIXEL
-from ..simulation import inject, scatter_filaments
-from ..simulation import simulate as simulate_dust
 from ..skymodel import SkyRecipe, render_sky
 from .spines import walk
 from .surveys import COHRS_BEAM, KMS, Survey
@@ -28,7 +27,15 @@ MAX_VOXELS = 2**28
 _ZOOM = float(DUST_PIXEL / PIXEL)
 _BEAM = float(u.Quantity(COHRS_BEAM) / PIXEL)
 _GRIDDING = 9 / 6 / FWHM_PER_SIGMA  # The sigma, in pixels, of the kernel that correlates noise.
-_CLOUDS = SkyRecipe(filament_density=0, source_density=1, seams=0, blank_share=0)
+_CLOUDS = SkyRecipe(
+    turbulence=0.03,
+    filament_density=0,
+    source_density=1,
+    pixel_noise=0,
+    smooth_noise=0,
+    seams=0,
+    blank_share=0,
+)
 #: How often a filament is in both tracers, or two pieces at different velocities, or in only one.
 KINDS = {"coherent": 0.55, "two pieces": 0.2, "dust only": 0.15, "CO only": 0.1}
 
@@ -80,18 +87,15 @@ def simulate(
         )
     rng = np.random.default_rng(seed)
     size = (round(shape[1] / _ZOOM) + 2, round(tiles * (shape[2] - 1) / _ZOOM) + 3)
-    grid = simulate_dust(size, recipe=_CLOUDS, seed=seed).sky
-    dust = replace(grid, wcs=_wcs("CAR", LONGITUDE, size, DUST_PIXEL))
-    dust.facts.update(describe_geometry(dust))
+    layers = [render_sky(_CLOUDS, size, rng).observed for _ in range(3)]
+    dust = _dust(np.mean(layers, axis=0) + rng.normal(0, 0.004, size), seed)
     count = size[0] * size[1] // 3000 if filament_count is None else filament_count
     lines = scatter_filaments(dust, contrast=1, width=3, length=(30, 80), count=count, seed=seed)
     truth = _truth(len(lines), shape[0] * CHANNEL, rng)
     lines = [
-        replace(line, contrast=line.contrast * 0.15 * peak)
+        replace(line, contrast=line.contrast * 0.1 * peak)
         for line, peak in zip(lines, truth["peak"].value, strict=True)
     ]
-    recipe = replace(_CLOUDS, turbulence=0.04, pixel_noise=0, smooth_noise=0)
-    layers = [clouds * render_sky(recipe, size, rng).observed for _ in range(3)]
     cubes, factors = [], np.ones(size, np.float32)
     for k in range(tiles):
         offset = ((tiles - 1) / 2 - k) * (shape[2] - 1) * PIXEL.to_value(u.deg)
@@ -102,7 +106,8 @@ def simulate(
         data = _noise(shape, rng) * (noise * factor).astype(np.float32)
         for layer, place in zip(layers, (0.25, 0.5, 0.7), strict=True):
             velocity = place * shape[0] * CHANNEL + np.sin(x / 70 + 9 * place) + np.cos(y / 50)
-            _add_line(data, ndimage.map_coordinates(layer, [y, x], mode="nearest"), velocity, 5.0)
+            peak = clouds * ndimage.map_coordinates(layer, [y, x], mode="nearest")
+            _add_line(data, peak, velocity, 5.0)
         for line, row in zip(lines, truth, strict=True):
             if row["kind"] != "dust only":
                 spine = wcs.world_to_pixel(dust.pixel_to_world(*line.spine.T[::-1]))
@@ -119,6 +124,14 @@ def _wcs(projection: str, longitude: float, shape: tuple[int, ...], pixel: u.Qua
     wcs.wcs.crval, wcs.wcs.crpix = [longitude, 0], (np.array(shape[::-1]) + 1) / 2
     wcs.wcs.cdelt = np.array([-1, 1]) * pixel.to_value(u.deg)
     return wcs
+
+
+def _dust(level: np.ndarray, seed: int) -> SkyMap:
+    facts = {"content": f"simulated column density (seed {seed})", "unit": "cm-2"}
+    wcs, data = _wcs("CAR", LONGITUDE, level.shape, DUST_PIXEL), np.float32(BACKGROUND * level)
+    dust = SkyMap(data, wcs, u.cm**-2, "36 arcsec", facts=facts, cards={"OBJECT": "simulated"})
+    facts.update({"beam": "36 arcsec"} | describe_geometry(dust))
+    return dust
 
 
 def _cube(data: np.ndarray, celestial: WCS, seed: int) -> Cube:

@@ -1,5 +1,6 @@
 """The spectra of filaments, stretch by stretch, less those of the sky beside them."""
 
+import threading
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +24,7 @@ _PARTS = np.array([0, 0, 0, 0, 0, 1, 1, 1, 2, 2, 2])
 #: Channels are read beyond a narrow range of velocity, to have this many for the noise.
 _NOISE_CHANNELS = 64
 _SLAB_VOXELS = 2**22
+_COORDINATES = threading.Lock()  # The groups share WCS objects, which threads must not use at once.
 
 
 @dataclass(frozen=True)
@@ -49,20 +51,19 @@ class Spectra:
     excess: np.ndarray
 
 
-@dataclass(frozen=True)
 class SpectrumReader:
     """Reads spectra from a survey's cubes at places on ``sky``, on one set of channels."""
 
-    sky: SkyMap
-    survey: Survey
+    def __init__(self, sky: SkyMap, survey: Survey) -> None:
+        self.sky, self.survey, self.band = sky, survey, survey.band
+        self.beam, self.velocities = beam_in_pixels(sky), self._channels()
 
-    @cached_property
-    def velocities(self) -> np.ndarray:
-        """The first cube's channels in km/s, ascending, and continued to cover the others."""
+    def _channels(self) -> np.ndarray:
+        """Return the first cube's channels in km/s, ascending and continued over the others."""
         every = [np.sort(channel_edges(cube)) for cube in self.survey.tiles]
         start, step = every[0][:2].mean(), np.diff(every[0]).mean()
         limits = min(edges[0] for edges in every), max(edges[-1] for edges in every)
-        low, high = np.clip(self.survey.band, *limits)
+        low, high = np.clip(self.band, *limits)
         margin = max((_NOISE_CHANNELS * step - (high - low)) / 2, 2 * step)
         low, high = (np.clip([low - margin, high + margin], *limits) - start) / step
         return start + step * np.arange(np.ceil(low), np.floor(high) + 1)
@@ -83,7 +84,7 @@ class SpectrumReader:
 
     def __call__(self, tracks: list[Track]) -> list[Spectra]:
         """Return the spectra of some filaments, which should be neighbours."""
-        stretch = STRETCH_BEAMS * beam_in_pixels(self.sky)
+        stretch = STRETCH_BEAMS * self.beam
         stretches = [walk(track.line, stretch) for track in tracks]
         samples = []
         for track, (middles, _, length) in zip(tracks, stretches, strict=True):
@@ -95,7 +96,9 @@ class SpectrumReader:
         count = sum(len(middles) for middles, _, _ in stretches)
         rows = (3 * np.arange(count).repeat(_STEPS)[:, None] + _PARTS).ravel()
         sums = np.zeros((2, 3 * count, len(self.velocities)))
-        for cube, (column, row) in self._pixels(x, y):
+        with _COORDINATES:
+            places = self._pixels(x, y)
+        for cube, (column, row) in places:
             self._add(sums, cube, rows, np.round(row), np.round(column))
         total, seen = sums.reshape(2, count, 3, -1)
         means = total / np.maximum(seen, 1e-9)
@@ -119,7 +122,8 @@ class SpectrumReader:
         self, sums: np.ndarray, cube: Cube, rows: np.ndarray, y: np.ndarray, x: np.ndarray
     ) -> None:
         """Add the cube's voxels at ``(y, x)``, and their number, to those ``rows`` of ``sums``."""
-        edges = channel_edges(cube)
+        with _COORDINATES:
+            edges = channel_edges(cube)
         centres = (edges[:-1] + edges[1:]) / 2
         order = np.argsort(centres)
         at = np.interp(self.velocities, centres[order], order)

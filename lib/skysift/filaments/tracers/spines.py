@@ -25,5 +25,5 @@ def walk(line: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray, float]:
     count = max(round(along[-1] / step), 1)
     at = np.linspace(0, along[-1], count + 1)
     ends = np.column_stack([np.interp(at, along, column) for column in line.T])
-    moves = np.diff(ends, axis=0) + [0, 1e-9]
+    moves = np.diff(ends, axis=0) + np.array([0, 1e-9])
     return (ends[:-1] + ends[1:]) / 2, moves / np.hypot(*moves.T)[:, None], along[-1] / count

@@ -16,8 +16,7 @@ from ...cubes import Cube, read_cube
 from ...errors import InputError
 from ...files import PathLike
 from ...fitsio import open_image
-from ...header import _describe as describe
-from ...header import read_beam
+from ...header import describe_beam, read_beam
 from ...images import Image, Summarised
 from ...maps import SkyMap, describe_geometry, read_map
 from ...mosaics import mosaic
@@ -111,7 +110,13 @@ class Survey(Summarised):
             maps = [match_beam(tile, beam) for tile in maps]
         sky = maps[0] if len(maps) == 1 else mosaic(maps)
         sky.require_values()
-        return sky
+        if not self.has_velocities:
+            return sky
+        edges = np.concatenate([channel_edges(cube) for cube in self.tiles]).clip(*self.band)
+        low, high = float(edges.min()), float(edges.max())
+        cards = {"VMIN": (low, "[km/s] integrated from"), "VMAX": (high, "[km/s] integrated to")}
+        content = f"integrated from {low:.4g} to {high:.4g} km/s"
+        return replace(sky, facts=sky.facts | {"content": content}, cards=sky.cards | cards)
 
 
 def _name(tile: Image) -> str:
@@ -162,11 +167,9 @@ def _integrate(band: tuple[float, float], memory: int, cube: Cube) -> SkyMap:
             part = np.tensordot(widths[channels].astype(np.float32), np.where(valid, block, 0), 1)
             total, seen = total + part, seen | valid.any(axis=0)
         data[box] = np.where(seen, total, np.nan)
-    edges = channel_edges(cube).clip(*band)
-    content = f"integrated from {edges.min():.4g} to {edges.max():.4g} km/s"
-    sky = cube.sky_map(data, content, grid_of(cube).unit)
+    sky = cube.sky_map(data, "integrated intensity", grid_of(cube).unit)
     sky.facts["unit"] = str(sky.unit or "the cube's, which is unknown, times km/s; give unit=")
-    sky.facts["beam"] = "unknown; give beam=" if sky.beam is None else describe(sky.beam)
+    sky.facts["beam"] = "unknown; give beam=" if sky.beam is None else describe_beam(sky.beam)
     sky.facts.update(describe_geometry(sky))
     return sky
 

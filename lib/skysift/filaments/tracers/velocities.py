@@ -13,7 +13,6 @@ from ...maps import SkyMap
 from ...tiling import run_pieces
 from ..cataloguing import FORMAT_VERSION, Catalog
 from .coherence import Lines, follow_line
-from .noise import beam_in_pixels
 from .spectra import Spectra, SpectrumReader, Track, tracks_of
 from .surveys import KMS, Survey
 
@@ -67,7 +66,7 @@ def measure_velocities(sky: SkyMap, found: Catalog, survey: Survey) -> Velocitie
     if not survey.has_velocities:
         raise InputError("Velocities need cubes, and this survey is made of maps.")
     reader, tracks = SpectrumReader(sky, survey), tracks_of(sky, found)
-    cells = [tuple(t.line.mean(axis=0) // (_GROUP_BEAMS * beam_in_pixels(sky))) for t in tracks]
+    cells = [tuple(t.line.mean(axis=0) // (_GROUP_BEAMS * reader.beam)) for t in tracks]
     groups: dict[tuple, list[int]] = {}
     for row, cell in enumerate(cells):
         groups.setdefault(cell, []).append(row)
@@ -81,7 +80,7 @@ def measure_velocities(sky: SkyMap, found: Catalog, survey: Survey) -> Velocitie
 
 def _follow_group(reader: SpectrumReader, tracks: list[Track]) -> list[tuple[Spectra, Lines]]:
     """Return each filament's lines. Its spectra are dropped: a survey's would fill the memory."""
-    low, high = reader.survey.band
+    low, high = reader.band
     searched = (reader.velocities >= low) & (reader.velocities <= high)
     return [
         (replace(spectra, excess=np.empty(0)), follow_line(spectra.excess, searched))
