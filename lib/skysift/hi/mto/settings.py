@@ -21,8 +21,8 @@ class MtoSettings(FinderSettings):
     significance : float
         The chance that one island of pure noise above the floor is taken for a source.
     move_up : float
-        A mask starts this far, in sigma of the unsmoothed cube, above the level at which its
-        object became significant.
+        A mask starts at least this far, in sigma of the unsmoothed cube, above its object's
+        background: zero, or for a nested object the level at which it joins its host.
     nested : bool
         Whether a significant branch of an object can be an object of its own.
     nested_saddle : float
@@ -33,7 +33,7 @@ class MtoSettings(FinderSettings):
     sigma_channels: float = Field(1.0, ge=0, le=10)
     edge_scale: float = Field(2.0, ge=1e-3)
     diffusion_time: float = Field(2.0, ge=0, le=8)
-    floor_sigma: float = Field(1.5, ge=1, le=3)
+    floor_sigma: float = Field(2.5, ge=1.5, le=3)
     significance: float = Field(1e-5, gt=0, le=0.1)
     move_up: float = Field(0.2, ge=0)
     nested: bool = True

@@ -132,8 +132,9 @@ def _select(
             founds = apart and excess > threshold
         if founds:
             owners[node] = summit
+            base = 0.0 if host < 0 else levels[parent]
             # Moving up stops half way to the summit, so that no object is lost by it.
-            starts[summit] = levels[node] + min(move_up, (levels[summit] - levels[node]) / 2)
+            starts[summit] = min(base + move_up, (levels[node] + levels[summit]) / 2)
         inside[node] = inside[parent]
         if owners[node] >= 0 and levels[node] >= starts[owners[node]]:
             inside[node] = owners[node]

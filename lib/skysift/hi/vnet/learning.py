@@ -85,8 +85,8 @@ def train_vnet(
         or min(patch) < 1
     ):
         raise InputError(
-            f"steps={steps}, batch_size={batch_size} and the three sides of patch={patch} must be 1 "
-            f"or more, and learning_rate={learning_rate} between 0 and 1."
+            f"steps={steps}, batch_size={batch_size} and the three sides of patch={patch} must be "
+            f"1 or more, and learning_rate={learning_rate} between 0 and 1."
         )
     pick_device(device)
     given = {"width": width, "depth": depth, "kernel": kernel, "stride": stride}

@@ -95,7 +95,7 @@ class _Search:
         return logits[tuple(map(slice, block.shape))]
 
     def strip(self, windows: list[Tile]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Return the marked voxels and their logits, for neighbours along x that are read at once."""
+        """Return the marked voxels and their logits, for neighbours along x read at once."""
         z, y, first = windows[0].outer
         rows = self.data[z, y, first.start : windows[-1].outer[2].stop]
         parts = []
