@@ -19,7 +19,7 @@ STEPS = 12_000
 #: slope keeps ridges, which turbulence also makes, ranked below the more certain filaments.
 OUTPUTS = [
     {"name": "filament", "offset": 0.6, "slope": 1.0},
-    {"name": "clumpy ridge", "offset": 2.0, "slope": 0.1},
+    {"name": "clumpy ridge", "offset": 2.5, "slope": 0.1},
 ]
 
 
