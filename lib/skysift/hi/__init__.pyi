@@ -1,11 +1,16 @@
 from . import evaluation as evaluation
 from . import mocks as mocks
 from . import sofia as sofia
+from . import vnet as vnet
 from .catalog import measure as measure
 from .cubelets import SourceProducts as SourceProducts
 from .cubelets import source_products as source_products
+from .features import forest_features as forest_features
 from .finding import Found as Found
 from .finding import find as find
+from .forest import Forest as Forest
+from .forest import read_forest as read_forest
+from .forest import train_forest as train_forest
 from .mocks.truth import SimulatedCube as SimulatedCube
 from .moments import Moments as Moments
 from .moments import moment_maps as moment_maps
@@ -13,4 +18,5 @@ from .products import write_products as write_products
 from .simulate import simulate_cube as simulate_cube
 from .sofia.parfile import read_sofia_settings as read_sofia_settings
 from .sofia.settings import SofiaSettings as SofiaSettings
+from .sofia_catalogs import read_sofia_catalog as read_sofia_catalog
 from .sofia_files import write_sofia_products as write_sofia_products

@@ -49,6 +49,15 @@ def change_frame(
     return (1 + redshifts) / (1 - along / LIGHT_SPEED.value) - 1
 
 
+def flow_redshifts(cube: Cube, z: np.ndarray, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Return the CMB-frame redshifts of voxels; NaN where they cannot give a distance."""
+    if cube.spectral is None:
+        return np.full(len(z), np.nan)
+    sky = None if cube.celestial is None else cube.celestial.pixel_to_world(x, y).galactic
+    redshifts = change_frame(cube.spectral.redshifts(z), sky, cube.spectral.frame, "CMBDIPOL")
+    return np.where(redshifts * LIGHT_SPEED < HUBBLE_FLOW_LIMIT, np.nan, redshifts)
+
+
 def hubble_distances(redshifts: np.ndarray, cosmology: Any = None) -> tuple[u.Quantity, str]:
     """Return luminosity distances, NaN for NaN, and a description of the cosmology.
 

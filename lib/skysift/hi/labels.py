@@ -84,3 +84,14 @@ class SparseLabels(LazyArray):
         starts = ((z - zs.start) // zs.step * out.shape[1] + y) * out.shape[2] + low
         out.ravel()[expand_runs(starts, lengths)] = np.repeat(self.ids[runs], lengths)
         return out
+
+
+def labels_at(shape: tuple[int, ...], positions: np.ndarray, ids: np.ndarray) -> SparseLabels:
+    """Return the label cube that has these ids at these distinct flat positions."""
+    order = np.lexsort((positions, ids))
+    # Setting the labels a whole cube apart keeps a run from passing from one to another.
+    size = int(np.prod(shape))
+    starts, lengths = find_runs(positions[order] + ids[order].astype(np.int64) * size, shape[2])
+    run_ids, starts = np.divmod(starts, size)
+    order = np.argsort(starts)
+    return SparseLabels(shape, starts[order], lengths[order], run_ids[order])

@@ -4,7 +4,7 @@ import numpy as np
 
 from .mocks.galaxies import Galaxy, diameter_kpc, rotation_kms
 from .mocks.making import check_size
-from .mocks.noise import fill_with_noise
+from .mocks.noise import fill_with_noise, pixel_kernel
 from .mocks.rendering import Sites
 from .mocks.surveys import Survey
 from .mocks.truth import SimulatedCube, draw_galaxies, truth_labels
@@ -42,7 +42,7 @@ def simulate_cube(
     cube = survey.cube(np.empty(shape, np.float32))
     level, response = survey.noise_map(shape[1:], for_noise), np.ones(1)
     beam = beam_in_pixels(cube, shape[2] / 2, shape[1] / 2)
-    fill_with_noise(cube.data, level, beam, response, for_noise)
+    fill_with_noise(cube.data, level, pixel_kernel(beam), response, for_noise)
 
     sites = Sites(cube, _spread_out(shape, galaxies, random))
     masses = 10 ** random.uniform(9, 10, galaxies)

@@ -14,7 +14,7 @@ from astropy.table import QTable
 from ...arrays import Box, box_shape
 from ...errors import InputError
 from ..boxes import channel_runs, grow
-from .noise import fill_with_noise
+from .noise import fill_with_noise, pixel_kernel
 
 Random = np.random.Generator
 Place = tuple[int, int, int]
@@ -97,7 +97,7 @@ def _noisy_channels(place: Place, shape: Shape, beam: np.ndarray, random: Random
     """Channels that lost much of their data to flagging."""
     box = (_channels(place, int(random.integers(1, 9)), shape), *(slice(0, n) for n in shape[1:]))
     values = np.empty(box_shape(box), np.float32)
-    fill_with_noise(values, np.ones(1, np.float32), beam, np.ones(1), random)
+    fill_with_noise(values, np.ones(1, np.float32), pixel_kernel(beam), np.ones(1), random)
     return box, values
 
 

@@ -18,7 +18,7 @@ from ..noise_correlation import noise_level, noise_voxels
 from ..physical import beam_in_pixels
 from .artefacts import Artefacts, add_artefacts, check_artefacts
 from .galaxies import Population, diameter_kpc, log_uniform, rotation_kms
-from .noise import channel_kernel, fill_with_noise
+from .noise import channel_kernel, fill_with_noise, measure_channels, pixel_kernel, root_kernel
 from .rendering import Sites
 from .surveys import Survey
 from .truth import Overlaid, SimulatedCube, Stamp, draw_galaxies, truth_labels
@@ -69,7 +69,10 @@ def simulate(
         cube, galaxies, population, lambda box: level[box[1:]].mean(), response, for_galaxies
     )
     if survey.noise_mjy:
-        fill_with_noise(data, level, beam, response, for_noise)
+        own = survey.pixel_correlation
+        kernel = pixel_kernel(beam) if own is None else root_kernel(own, own.shape)
+        share = survey.continuum_share
+        fill_with_noise(data, level, kernel, response, for_noise, continuum_share=share)
     added = add_artefacts(data, level, beam, artefacts, artefact_density, for_artefacts)
     for box, values in stamps:
         data[box] += values
@@ -127,7 +130,7 @@ def insert(
         return float(np.mean(np.isfinite(cube.data[box]) & ~(np.asarray(taken[box]) > 0)))
 
     random = np.random.default_rng(seed)
-    response = channel_kernel(_channel_correlation(cube, taken))
+    response = channel_kernel(measure_channels(cube.data, taken))
     stamps, table = _populate(
         cube, galaxies, library or population, noise_in, response, random, clear_share, distance_mpc
     )
@@ -141,17 +144,6 @@ def check_size(shape: tuple[int, ...], galaxies: int) -> None:
         raise InputError(f"shape={shape} must be (channels, y, x), each 16 or more.")
     if not (isinstance(galaxies, int | np.integer) and 0 <= galaxies <= MOST_GALAXIES):
         raise InputError(f"galaxies={galaxies} must be a whole number from 0 to {MOST_GALAXIES:,}.")
-
-
-def _channel_correlation(cube: Cube, taken: Any) -> tuple[float, ...]:
-    """Measure how the noise of channels 1 and 2 apart is correlated, if it clearly is."""
-    box = grow(tuple(slice(n // 2, n // 2 + 1) for n in cube.shape), (32, 48, 48), cube.shape)
-    values = np.asarray(cube.data[box], float)
-    values = np.where(noise_voxels(values, np.asarray(taken[box])), values, np.nan)
-    # Differences are blind to continuum, and their medians to emission.
-    steps = [values[lag:] - values[:-lag] for lag in (1, 2, 4)]
-    one, two, far = (noise_level(step[np.isfinite(step)]) ** 2 for step in steps)
-    return (1 - one / far, max(1 - two / far, 0)) if 0 < one < 0.9 * far else ()
 
 
 def _populate(

@@ -11,9 +11,9 @@ from ...cubes import Cube
 from ...errors import InputError
 from ...geometry import pixel_axes
 from ...spectral import LIGHT_SPEED
-from ..distances import HUBBLE_FLOW_LIMIT, change_frame, hubble_distances
+from ..distances import flow_redshifts, hubble_distances
 from ..physical import MASS_PER_LUMINOSITY, beam_covariance, jansky_per_value
-from .noise import gaussian_kernel
+from .noise import about_origin, gaussian_kernel
 
 
 class Sites:
@@ -41,9 +41,7 @@ class Sites:
         hertz = spectral.frequencies(z).to_value(u.Hz) * abs(self.channel_kms) / LIGHT_SPEED.value
         self.jyhz_per_value = hertz * (np.nan if janskys is None else janskys)
 
-        sky = celestial.pixel_to_world(x, y).galactic
-        redshift = change_frame(spectral.redshifts(z), sky, spectral.frame, "CMBDIPOL")
-        redshift[redshift * LIGHT_SPEED < HUBBLE_FLOW_LIMIT] = np.nan
+        redshift = flow_redshifts(cube, z, y, x)
         self.distance_mpc = hubble_distances(redshift)[0].value
         if distance_mpc is not None:
             self.distance_mpc[:] = distance_mpc
@@ -105,5 +103,5 @@ def _convolve(planes: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     _, height, width = planes.shape
     size = [fft.next_fast_len(length, True) for length in (height, width)]
     centred = np.zeros(size, np.float32)
-    centred[np.ix_(*(np.arange(n) - n // 2 for n in kernel.shape))] = kernel / kernel.sum()
+    centred[about_origin(kernel.shape)] = kernel / kernel.sum()
     return fft.irfft2(fft.rfft2(planes, size) * fft.rfft2(centred), size)[:, :height, :width]

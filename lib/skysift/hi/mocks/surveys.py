@@ -1,15 +1,21 @@
 """What a simulated telescope delivers: its grid, beam and sensitivity."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import astropy.units as u
 import numpy as np
 from astropy.io import fits
 
 from ...cubes import Cube, make_cube
 from ...errors import InputError
-from ...spectral import HI_FREQUENCY
+from ...geometry import pixel_axes
+from ...spectral import HI_FREQUENCY, LIGHT_SPEED
+from ..boxes import grow, label_array
+from ..noise_correlation import measure_correlation, noise_level, noise_voxels
+from ..physical import beam_in_pixels, jansky_per_value
+from .noise import gaussian_kernel, measure_channels
 
 #: The correlation of channels one and two apart after Hanning smoothing.
 HANNING = (2 / 3, 1 / 6)
@@ -34,6 +40,10 @@ class Survey:
         size of the field.
     channel_correlation : tuple of float
         Between channels 1, 2, ... apart, such as `HANNING`. Galaxies are smoothed alike.
+    pixel_correlation : array, optional
+        The noise's (y, x) autocorrelation, with lag zero in the middle. By default the beam.
+    continuum_share : float
+        The part of the noise's variance that is the same in every channel.
     """
 
     pixel_arcsec: float = 6.0
@@ -45,6 +55,8 @@ class Survey:
     edge_noise: float = 1.4
     mosaic: bool = False
     channel_correlation: tuple[float, ...] = ()
+    pixel_correlation: np.ndarray | None = field(default=None, repr=False, compare=False)
+    continuum_share: float = 0.0
 
     def __post_init__(self) -> None:
         if np.shape(self.beam_arcsec) != (2,) or not self.beam_arcsec[0] >= self.beam_arcsec[1] > 0:
@@ -59,6 +71,54 @@ class Survey:
                 f"channel_correlation={self.channel_correlation} must list the values from "
                 "lag 1 on, each between -1 and 1."
             )
+        if not 0 <= self.continuum_share < 1:
+            raise InputError(f"continuum_share={self.continuum_share} must be from 0 to below 1.")
+        sides = np.shape(self.pixel_correlation)
+        if self.pixel_correlation is not None and [side % 2 for side in sides] != [1, 1]:
+            raise InputError(f"pixel_correlation has shape {sides}; it needs two odd sides.")
+
+    @classmethod
+    def like(cls, cube: Cube, *, avoid: Any = None) -> "Survey":
+        """Take the sampling of a real cube, and the level and correlation of its central noise.
+
+        `avoid` labels the cube's emission, which would otherwise count as correlated noise.
+        """
+        labels = np.broadcast_to(0, cube.shape) if avoid is None else label_array(cube, avoid)
+        z, y, x = (length // 2 for length in cube.shape)
+        spectral, beam, area = cube.spectral, cube.beam, cube.beam_pixels
+        axes = pixel_axes(cube.celestial, x, y)
+        janskys = jansky_per_value(cube, [z], axes)
+        if spectral is None or beam is None or area is None or janskys is None:
+            raise InputError(
+                "Imitating a cube needs its coordinates, beam and unit; see read_cube's options."
+            )
+        centre = tuple(slice(at, at + 1) for at in (z, y, x))
+        box = grow(centre, (32, 32, 32), cube.shape)
+        values = np.asarray(cube.data[box])
+        level = noise_level(values[noise_voxels(values, np.asarray(labels[box]))])
+        if not level:
+            raise InputError("The middle of the cube holds no noise to imitate.")
+        full = measure_correlation(cube.data, labels, [centre]).full
+        middle = [length // 2 for length in full.shape]
+        reach = [n // 2 for n in gaussian_kernel(2 * beam_in_pixels(cube, x, y)).shape]
+        core = grow(tuple(slice(at, at + 1) for at in middle), (0, *reach), full.shape)
+        far = full[middle[0] :, middle[1], middle[2]][5:9]
+
+        # The line is taken to be H I, at the cube's own redshift and width of channel in km/s.
+        stretch = 1 + np.nan_to_num(spectral.redshifts([0, z, len(cube) - 1]))
+        hertz = HI_FREQUENCY.value / stretch
+        return cls(
+            pixel_arcsec=math.sqrt(abs(np.linalg.det(axes[0]))),
+            beam_arcsec=(beam.major.to_value(u.arcsec), beam.minor.to_value(u.arcsec)),
+            beam_pa_deg=beam.pa.to_value(u.deg),
+            channel_khz=float(hertz[1] * abs(spectral.rest_widths(z) / LIGHT_SPEED) / 1e3),
+            top_mhz=hertz.max() / 1e6,
+            noise_mjy=1e3 * level * janskys[0] * area,
+            edge_noise=1.0,
+            channel_correlation=measure_channels(cube.data, labels),
+            pixel_correlation=full[core][0],
+            continuum_share=float(np.clip(far.sum() / max(len(far), 1), 0, 0.9)),
+        )
 
     def cube(self, data: Any) -> Cube:
         """Put a (channel, y, x) array on this survey's grid, in Jy/beam."""

@@ -11,7 +11,7 @@ from astropy.table import QTable
 from ...arrays import Box, LazyArray, box_shape
 from ...cubes import Cube
 from ...images import Summarised
-from ..labels import SparseLabels, find_runs
+from ..labels import SparseLabels, labels_at
 from .rendering import Sites, render
 
 #: A truth mask is the fewest voxels that hold this share of a galaxy's flux.
@@ -141,8 +141,4 @@ def truth_labels(stamps: Sequence[Stamp], shape: tuple[int, ...]) -> SparseLabel
     places, values, ids = map(np.concatenate, zip(*parts, strict=True))
     order = np.lexsort((-values, places))
     order = order[np.diff(places[order], prepend=-1) > 0]
-    places, ids = places[order], ids[order]
-    # A change of label ends a run as a gap does, so each label gets rows of its own here.
-    size = int(np.prod(shape))
-    starts, lengths = find_runs(places + ids * size, shape[2])
-    return SparseLabels(shape, starts % size, lengths, starts // size)
+    return labels_at(shape, places[order], ids[order])
