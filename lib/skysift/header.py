@@ -69,7 +69,7 @@ def read_beam(
     """Return the beam given, else that of BMAJ, of a BEAMS ``table`` or of AIPS HISTORY cards."""
     if override is not None:
         beam = given_beam(override)
-        return beam, f"{_describe(beam)} (given)"
+        return beam, f"{describe_beam(beam)} (given)"
     candidates: list[tuple[str, Any]] = []
     if "BMAJ" in header:
         major = header["BMAJ"]
@@ -89,7 +89,7 @@ def read_beam(
             angle += 90 * (minor > major)
             angle = angle if abs(angle) <= 360 else angle % 180
             beam = Beam(max(major, minor) * u.deg, min(major, minor) * u.deg, angle * u.deg)
-            return beam, f"{_describe(beam)} ({origin})"
+            return beam, f"{describe_beam(beam)} ({origin})"
     found = f"BMAJ = {header['BMAJ']!r} is not valid" if "BMAJ" in header else "none in the header"
     return None, f"{found}; give beam= to set one"
 
@@ -111,7 +111,8 @@ def given_beam(value: Any) -> Beam:
     )
 
 
-def _describe(beam: Beam) -> str:
+def describe_beam(beam: Beam) -> str:
+    """Return a beam in words."""
     major, minor = beam.major.to_value(u.arcsec), beam.minor.to_value(u.arcsec)
     if major == minor:
         return f"{major:.4g} arcsec"

@@ -15,7 +15,7 @@ from radio_beam import Beam
 from .arrays import Box
 from .covering import covering_grid
 from .errors import InputError
-from .header import _describe as describe_beam
+from .header import describe_beam
 from .maps import ONLY_NAN_CARD, SkyMap, as_map, describe_geometry
 from .placement import Placement, covered_boxes, empty_grid, extent, intersect, place, within
 from .resampling import AVERAGING_FWHM, average, interpolate
@@ -52,10 +52,15 @@ class Layout:
                 yield number, within(part, core), placement
 
 
-def as_maps(tiles: Any) -> list[SkyMap]:
+def listed(sources: Any) -> list[Any]:
+    """Return a list of several paths or maps, or of one."""
+    alone = isinstance(sources, str | os.PathLike | SkyMap | np.ndarray)
+    return [sources] if alone else list(sources)
+
+
+def as_maps(sources: Any) -> list[SkyMap]:
     """Return the maps of several paths or maps, or of one."""
-    alone = isinstance(tiles, str | os.PathLike | SkyMap)
-    return [as_map(tile) for tile in ([tiles] if alone else tiles)]
+    return [as_map(source) for source in listed(sources)]
 
 
 def tile_name(tiles: list[SkyMap], number: int) -> str:

@@ -6,7 +6,6 @@ import numba
 import numpy as np
 from astropy.wcs import WCS
 from astropy.wcs.wcsapi import BaseWCSWrapper, HighLevelWCSWrapper
-from reproject import reproject_adaptive, reproject_interp
 
 from .arrays import Box
 from .filaments.filters import blank_spikes
@@ -41,8 +40,10 @@ class _SourcePixels(BaseWCSWrapper):
         return x, y
 
 
-def _reproject(function: Any, block: np.ndarray, placement: Placement, box: Box, **how: Any) -> Any:
-    return function(
+def _reproject(kind: str, block: np.ndarray, placement: Placement, box: Box, **how: Any) -> Any:
+    import reproject  # It takes a second, which labels and aligned tiles do not need.
+
+    return {"interp": reproject.reproject_interp, "adaptive": reproject.reproject_adaptive}[kind](
         (block, HighLevelWCSWrapper(_SourcePixels())),
         HighLevelWCSWrapper(_SourcePixels(placement, box)),
         shape_out=placement.shape,
@@ -74,7 +75,7 @@ def interpolate(placement: Placement, *, keep_spikes: bool) -> tuple[np.ndarray,
         return placement.nearest(block, box), weights
     # The rim keeps the outer half of the outermost pixels within reproject's bounds.
     rim = tuple(slice(part.start - 1, part.stop + 1) for part in box)
-    values = _reproject(reproject_interp, np.pad(filled, 1, "edge"), placement, rim, order=3)
+    values = _reproject("interp", np.pad(filled, 1, "edge"), placement, rim, order=3)
     if spikes.any():
         values = np.where(weights == _SPIKE_WEIGHT, placement.nearest(block, box), values)
     return values, weights
@@ -86,7 +87,7 @@ def average(placement: Placement) -> tuple[np.ndarray, np.ndarray]:
     block, box = _read(placement, max(FEATHER, int(4 * step)) + 2)
     weights = placement.nearest(_fill_blanks(block)[1].astype(float), box)
     options = {"boundary_mode": "ignore", "bad_value_mode": "ignore"}
-    values = _reproject(reproject_adaptive, block, placement, box, **options)
+    values = _reproject("adaptive", block, placement, box, **options)
     return values, np.where(np.isnan(values), 0, weights)
 
 

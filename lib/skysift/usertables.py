@@ -37,7 +37,7 @@ class UserTable:
         """Return a column in ``unit``, which is also what a column without a unit is taken in."""
         column = self.table[self._names[name]]
         try:
-            return (self._text(name).astype(float) * (column.unit or unit)).to(unit)
+            return (self.text(name).astype(float) * (column.unit or unit)).to(unit)
         except ValueError as error:
             raise InputError(f"The {self.title}'s column {column.name}: {error}.") from None
 
@@ -54,11 +54,12 @@ class UserTable:
                 return Angle(text, sexagesimal_unit).deg
 
         try:
-            return [parse(text) for text in self._text(name).tolist()] * u.deg
+            return [parse(text) for text in self.text(name).tolist()] * u.deg
         except ValueError as error:
             raise InputError(f"The {self.title}'s column {column.name}: {error}.") from None
 
-    def _text(self, name: str) -> np.ndarray:
+    def text(self, name: str) -> np.ndarray:
+        """Return a column as strings."""
         column = self.table[self._names[name]]
         return np.where(np.ma.getmaskarray(column), "nan", np.asarray(column).astype(str))
 

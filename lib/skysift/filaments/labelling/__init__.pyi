@@ -1,3 +1,5 @@
+from . import plots as plots
+from .classes import make_classes as make_classes
 from .data import AREA as AREA
 from .data import BACKGROUND as BACKGROUND
 from .data import FILAMENT as FILAMENT
@@ -6,5 +8,13 @@ from .data import TrainingData as TrainingData
 from .data import read_training_data as read_training_data
 from .folds import balanced_folds as balanced_folds
 from .folds import band_folds as band_folds
+from .folds import both_splits as both_splits
 from .folds import fold_balance as fold_balance
+from .masks import box_mask as box_mask
+from .masks import hessian_mask as hessian_mask
+from .masks import join_masks as join_masks
+from .simulation import simulate_survey as simulate_survey
 from .simulation import simulate_training_data as simulate_training_data
+from .thresholds import background_thresholds as background_thresholds
+from .zones import Zones as Zones
+from .zones import find_zones as find_zones

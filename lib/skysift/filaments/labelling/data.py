@@ -1,6 +1,6 @@
 """A map with its labels and folds, and the folder in which notebook 01 leaves them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from ...arrays import slabs
 from ...errors import InputError
 from ...files import PathLike
 from ...images import Summarised
-from ...maps import SkyMap, read_map
+from ...maps import ONLY_NAN_CARD, SkyMap, read_map
 
 UNKNOWN, BACKGROUND, FILAMENT = 0, 1, 2
 #: The side, in pixels, of the squares that are dealt out to the folds.
@@ -52,6 +52,11 @@ class TrainingData(Summarised):
     def summary(self) -> dict[str, object]:
         labels = self.classes.facts.get("labelled", "filament, background or unknown")
         return {**self.sky.summary(), "labels": labels, "folds": self.k}
+
+    def products(self) -> dict[str, SkyMap]:
+        """Return the maps by the file names under which `read_training_data` finds them."""
+        sky = replace(self.sky, cards=self.sky.cards | ONLY_NAN_CARD)
+        return dict(zip(FILES, (sky, self.classes, self.folds), strict=True))
 
 
 def read_training_data(data_dir: PathLike) -> TrainingData:

@@ -22,7 +22,7 @@ def balanced_folds(classes: SkyMap, *, k: int = 5, seed: int = 0) -> SkyMap:
     evenly is kept. A map too small to give every fold both classes is refused.
     """
     classes = as_map(classes)
-    counts = _along_longitude(classes, area_counts(classes))
+    counts = along_longitude(classes, area_counts(classes))
     _check_count(k, counts[0].size, "areas")
     _, rows, columns = counts.shape
     # What a column gives to the fold that comes n-th in its turn.
@@ -51,10 +51,26 @@ def band_folds(classes: SkyMap, *, k: int = 5) -> SkyMap:
     """Return the naive folds: ``k`` bands of longitude, of equal width in whole areas."""
     classes = as_map(classes)
     areas = np.empty([-(-side // AREA) for side in classes.unique_shape], bool)
-    rows, columns = _along_longitude(classes, areas).shape
+    rows, columns = along_longitude(classes, areas).shape
     _check_count(k, columns, "columns of areas")
     table = np.broadcast_to(np.arange(columns) * k // columns + 1, (rows, columns))
     return _paint(classes, table, f"{k} naive bands of longitude")
+
+
+def both_splits(classes: SkyMap, *, needed: str, k: int = 5, seed: int = 0) -> dict[str, SkyMap]:
+    """Return the ``"balanced"`` folds and the ``"bands"``, to compare them.
+
+    The one that is not ``needed`` is left out if the map is too small for it.
+    """
+    ways = {"balanced": partial(balanced_folds, seed=seed), "bands": partial(band_folds)}
+    splits = {}
+    for name, deal in ways.items():
+        try:
+            splits[name] = deal(classes, k=k)
+        except InputError:
+            if name == needed:
+                raise
+    return splits
 
 
 def fold_balance(classes: SkyMap, folds: SkyMap) -> QTable:
@@ -96,7 +112,7 @@ def _count(classes: SkyMap, tile: Tile) -> np.ndarray:
     return np.array([(squares == kind).sum(axis=(1, 3)) for kind in (BACKGROUND, FILAMENT)])
 
 
-def _along_longitude(sky: SkyMap, table: np.ndarray) -> np.ndarray:
+def along_longitude(sky: SkyMap, table: np.ndarray) -> np.ndarray:
     """Swap the last two axes if the map has its longitude along y."""
     return table.swapaxes(-1, -2) if sky.wcs is not None and sky.wcs.wcs.lng == 1 else table
 
@@ -111,7 +127,7 @@ def _check_count(k: int, available: int, what: str) -> None:
 
 
 def _paint(classes: SkyMap, table: np.ndarray, content: str) -> SkyMap:
-    work = partial(_paint_tile, _along_longitude(classes, table).astype(np.uint8))
+    work = partial(_paint_tile, along_longitude(classes, table).astype(np.uint8))
     return classes.derived(classes.assemble(work, classes.tiles(), np.uint8), content)
 
 
