@@ -78,6 +78,28 @@ def pure_noise(seeds, names):
         print(f"  true noise over that from {kind}, in each: {np.mean(rows, axis=0).round(2)}")
 
 
+def clipped_noise(seeds, names):
+    """Sum only the voxels above a cut, as masked moment maps do: noisy parts become bright."""
+    shares = defaultdict(list)
+    for seed in seeds:
+        simulated = tracers.simulate(*SIZE, filament_count=0, clouds=0, seed=seed)
+        for cut in (2, 3):
+            cubes = [
+                cube.with_data(cube.data * (cube.data > cut * cube.data.std(axis=0)))
+                for cube in simulated.survey.tiles
+            ]
+            survey = tracers.Survey(tracers.Survey(cubes).integrate())
+            co, _ = tracers.to_common_grid(survey.mosaic())
+            noises = {"maps": tracers.noise_map(co, survey)}
+            for model in names:
+                shares[model, cut].append(
+                    [s.mask.data.mean() for s in masks(co, noises, model).values()]
+                )
+    print("Noise only, summed above a cut in sigma: share of the map flagged, before and after")
+    for key, rows in shares.items():
+        print("  {}: {:.2%}, {:.2%}".format(key, *np.mean(rows, axis=0)))
+
+
 def with_emission(seeds, names):
     recovered, flagged, rows = defaultdict(list), defaultdict(list), []
     for seed in seeds:
@@ -136,4 +158,5 @@ if __name__ == "__main__":
     given = parser.parse_args()
     point_sources(given.seeds[0])
     pure_noise(given.seeds, given.models)
+    clipped_noise(given.seeds[:3], given.models)
     with_emission(given.seeds, given.models)

@@ -56,7 +56,7 @@ def check_reach(sky: SkyMap, target: Beam) -> Beam:
     if not can_reach(sky.beam, target):
         raise InputError(
             f"{name} has a beam of {describe_beam(sky.beam)} and cannot be sharpened to "
-            f"{describe_beam(target)}; give a target of {describe_beam(Beam(sky.beam.major))} or more."
+            f"{describe_beam(target)}; give a target at least as wide in every direction."
         )
     return sky.beam
 
@@ -86,8 +86,8 @@ def match_beam(sky: SkyMap, beam: Any, *, tile_size: int = 1024) -> SkyMap:
     reach = max(map(_reach, kernels.values()))
     if reach > MAX_REACH:
         raise InputError(
-            f"A beam of {describe_beam(target)} needs a kernel that reaches {reach:,} pixels, and the "
-            f"limit is {MAX_REACH:,}; match a smaller beam first and regrid, or check the unit."
+            f"A beam of {describe_beam(target)} needs a kernel that reaches {reach:,} pixels, "
+            f"and the limit is {MAX_REACH:,}; match a smaller beam and regrid first."
         )
     powers = {} if sky.unit is None else dict(zip(sky.unit.bases, sky.unit.powers, strict=True))
     gain = float((own.sr / target.sr).to_value(u.one) ** powers.get(u.beam, 0))

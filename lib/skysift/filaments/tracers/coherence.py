@@ -7,7 +7,7 @@ from scipy import ndimage, signal
 
 from ..filters import gaussian_taps
 from ..shapes import FWHM_PER_SIGMA
-from .noise import MAD_TO_SIGMA
+from .roughness import MAD_TO_SIGMA
 
 LINE_SNR = 4.0
 #: A stretch's lesser lines count from this share of its strongest.
@@ -37,25 +37,28 @@ class Lines:
 
 
 def _spread(excess: np.ndarray, lag: int) -> np.ndarray:
-    """Return each spectrum's noise as its second differences tell it; 0 if there are none."""
+    """Return the spread of each spectrum's second differences; 0 if there are none."""
     sizes = np.abs(excess[:, 2 * lag :] - 2 * excess[:, lag:-lag] + excess[:, : -2 * lag])
     medians = [np.median(row[row > 0]) if row.any() else 0.0 for row in sizes]
-    return MAD_TO_SIGMA / np.sqrt(6) * np.array(medians)
+    return MAD_TO_SIGMA * np.array(medians)
 
 
 def smooth_spectra(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Return the least smoothed spectra that show their lines well, their noise, and the sigma."""
     near, noise = _spread(excess, 1), _spread(excess, 2)
     known = noise > 0
-    # Hanning smoothing and regridding correlate neighbouring channels, and hardly any others.
+    # Hanning smoothing and regridding correlate channels. The two lags fix a Gaussian model of it.
     ratio = np.median(near[known] / noise[known]) if known.any() else 1.0
-    correlation = np.clip(0.75 * (1 - ratio**2), 0, 0.75)
-    noise = np.maximum(noise * (1 + 0.3 * correlation**2), 1e-6 * np.abs(excess).max() + 1e-300)
+    trials = np.linspace(0.8, 0, 41)[:, None] ** (np.arange(5) ** 2)
+    at_one, at_two = (6 - 8 * trials[:, lag] + 2 * trials[:, 2 * lag] for lag in (1, 2))
+    best = np.abs(at_one / at_two - ratio**2).argmin()
+    correlation = np.concatenate([trials[best, :0:-1], trials[best]])
+    noise = np.maximum(noise / np.sqrt(at_two[best]), 1e-6 * np.abs(excess).max() + 1e-300)
     tried = []
     for sigma in _SMOOTHING:
         taps = gaussian_taps(sigma, round(3.5 * sigma))
         smooth = ndimage.correlate1d(excess, taps, mode="constant")
-        level = noise * np.sqrt(taps @ taps + 2 * correlation * taps[1:] @ taps[:-1])
+        level = noise * np.sqrt(taps @ ndimage.correlate1d(taps, correlation, mode="constant"))
         snr = np.median(smooth.max(axis=1) / level)
         tried.append((snr, smooth, level, sigma))
         if snr >= _AMPLE_SNR or 16 * sigma > excess.shape[1]:

@@ -15,10 +15,9 @@ from pydantic import (
 
 from ...errors import InputError
 from ...header import given_beam
-from ...parameters import InputPath, InputPaths, Listed, Parameters
-from ..models import check_device, resolve_model
+from ...parameters import InputPath, InputPaths, Listed, PiecewiseParameters
+from ..models import STRIDE, check_device, resolve_model
 from ..parameters import SegmentationParameters
-from ..segmentation import STRIDE
 
 #: What each preset gives the parameters that are left at None, and the size that it simulates.
 PRESETS: dict[str, dict[str, Any]] = {
@@ -44,7 +43,7 @@ Pair = Annotated[
 ]
 
 
-class TracerParameters(Parameters):
+class TracerParameters(PiecewiseParameters):
     """See the parameters cell of ``05_cohrs_generalization.ipynb``."""
 
     notebook = "cohrs_generalization"

@@ -25,7 +25,7 @@ _GRAY = colormaps["gray"].with_extremes(bad=BLANK)
 
 def _outline(axes: Any, mask: np.ndarray, colour: str) -> None:
     if mask.any():
-        axes.contour(mask, [0.5], colors=colour, linewidths=0.7)
+        axes.contour(mask, [0.5], colors=colour, linewidths=1)
 
 
 def show_rejected(normalized: SkyMap, before: Segmentation, after: Segmentation) -> Figure:
@@ -74,15 +74,15 @@ def show_overlap(agreement: Agreement) -> Figure:
 
 
 def show_velocities(normalized: SkyMap, velocities: Velocities) -> Figure:
-    """Colour each stretch by its velocity, and draw the incoherent filaments' spines in white."""
+    """Colour each stretch by its velocity, and draw the incoherent filaments' spines in pink."""
     found, stretches = velocities.catalog, velocities.stretches
     box, where = close_up(found.ids)
-    title = f"Velocity of each stretch; incoherent filaments have white spines{where}"
+    title = f"Velocity of each stretch; incoherent filaments have pink spines{where}"
     figure, axes = backdrop(normalized, box, title)
     broken = np.isin(
         found.spines["id"], found.table["id"][found.table["coherence"] == "incoherent"]
     )
-    for chosen, colour in ((~broken, "black"), (broken, "white")):
+    for chosen, colour in ((~broken, "#5b7c99"), (broken, "#ff4fd8")):
         draw_spines(axes, normalized, found.spines[chosen], box, colour)
     x, y = stretches["x"].value - box[1].start, stretches["y"].value - box[0].start
     x = x % normalized.period if normalized.period else x

@@ -18,6 +18,9 @@ MIN_SNR = 5.0
 #: The FWHM across and along each ridge filter, in beams.
 FILTERS = ((1.5, 7.0), (3.0, 12.0))
 DIRECTIONS = 12
+#: Summing only voxels above a cut leaves a pedestal in proportion to the noise: 6 times it at 2
+#: sigma in 64 channels. This is twice that, since a noise map's rims are blurred.
+PEDESTAL = 12.0
 _SMALLEST_PIECE = 16 / (36 / 11.5) ** 2  # square beams
 
 
@@ -72,23 +75,30 @@ def _kernels(beam: float) -> np.ndarray:
 
 
 def ridge_snr(block: np.ndarray, noise: np.ndarray, beam: float) -> np.ndarray:
-    """Return each size of filter's highest response over its noise, shaped ``(size, y, x)``."""
+    """Return each size of filter's highest response over its noise, shaped ``(size, y, x)``.
+
+    Where the noise itself has a ridge or a rim, what its `PEDESTAL` could add does not count.
+    """
     valid, radius = np.isfinite(block), _radius(beam)
-    # Blanks and the outside take the level of the nearest sky, so that an edge is no ridge.
-    level = local_mean(block, valid, gaussian_taps(beam, round(3 * beam)))
     nearest = ndimage.distance_transform_edt(~valid, return_distances=False, return_indices=True)
-    level = level[*nearest]
-    values = np.pad(level, radius, "edge") + np.pad(np.where(valid, block - level, 0), radius)
-    variance = np.pad(np.nan_to_num(noise.astype(np.float64)) ** 2, radius)
-    floor = (1e-6 * np.abs(values).max()) ** 2 + 1e-12 * variance.max() + 1e-300
+
+    def continued(image: np.ndarray) -> np.ndarray:
+        """Give blanks and the outside the level of the nearest sky, so an edge is no ridge."""
+        level = local_mean(image, valid, gaussian_taps(beam, round(3 * beam)))[*nearest]
+        return np.pad(level, radius, "edge") + np.pad(np.where(valid, image - level, 0), radius)
+
+    values, noise = continued(block), continued(np.nan_to_num(noise.astype(np.float64)))
+    floor = (1e-6 * np.abs(values).max()) ** 2 + (1e-6 * noise.max()) ** 2 + 1e-300
     shape = [fft.next_fast_len(size, real=True) for size in values.shape]
-    spectra = fft.rfft2([values, variance], shape)
+    spectra = fft.rfft2([values, noise, noise**2], shape)
     rows, columns = (slice(2 * radius, 2 * radius + size) for size in block.shape)
     best = np.zeros((len(FILTERS), *block.shape))
     for highest, kernels in zip(best, _kernels(beam), strict=True):
         for pair in kernels:
-            response, spread = fft.irfft2(spectra * fft.rfft2(pair, shape), shape)[:, rows, columns]
-            np.maximum(highest, response / np.sqrt(np.maximum(spread, floor)), out=highest)
+            products = spectra * fft.rfft2(pair, shape)[[0, 0, 1]]
+            response, pedestal, variance = fft.irfft2(products, shape)[:, rows, columns]
+            response -= PEDESTAL * pedestal.clip(0)
+            np.maximum(highest, response / np.sqrt(np.maximum(variance, floor)), out=highest)
     return best
 
 
