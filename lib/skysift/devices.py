@@ -1,11 +1,15 @@
 """Choosing where, and at what precision, a network runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 
 from .errors import InputError
+
+Result = TypeVar("Result")
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -28,6 +32,29 @@ def training_precision(device: torch.device, mixed: bool = True) -> torch.autoca
     else:
         native = torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device.type, torch.bfloat16, enabled=mixed and native)
+
+
+@dataclass
+class Portions:
+    """Cuts batches into parts that fit a GPU's memory, and remembers the ``size`` that did."""
+
+    size: int | None = None
+
+    def run(self, work: Callable[[list[slice]], Result], count: int) -> Result:
+        """Return ``work(parts)`` for ``count`` samples, halving the parts until it fits."""
+        while True:
+            size = min(self.size or count, count)
+            try:
+                return work([slice(at, at + size) for at in range(0, count, size)])
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise InputError(
+                        "The GPU has no memory for even one sample; free it, choose a smaller "
+                        "network, or give device='cpu'."
+                    ) from None
+            # Only here has the exception let go of the tensors of the failed attempt.
+            self.size = (size + 1) // 2
+            torch.cuda.empty_cache()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -10,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from .devices import pick_device, training_precision
+from .devices import Portions, pick_device, training_precision
 from .errors import InputError
 from .modelfiles import tensors_under, write_tensors
 from .progress import progress_bar
@@ -109,14 +110,14 @@ class Monitor:
         return waited >= self.patience
 
     def end_epoch(
-        self, network: nn.Module, loss_of: Callable[[Batch], torch.Tensor], losses: list[float]
+        self, network: nn.Module, loss_of: Callable[[Batch], float], losses: list[float]
     ) -> None:
         """Record the epoch's losses, and keep the weights if they are the best so far."""
         self.training.append(fmean(losses[-self.every :]))
         if self.batches is not None:
             network.eval()
             with torch.no_grad():
-                pairs = [(loss_of(batch).item(), batch[2].sum().item()) for batch in self.batches]
+                pairs = [(loss_of(batch), batch[2].sum().item()) for batch in self.batches]
             network.train()
             score = _finite(fmean(*zip(*pairs, strict=True)))
             if score < min(self.validation, default=math.inf):
@@ -169,17 +170,12 @@ def train(
 
     ``batch_at(step)`` must depend on the step alone. A run that finds its ``checkpoint`` file then
     goes on exactly as an unbroken one would. Gradients are clipped to ``max_norm``, and the
-    progress bar is shown if it has a ``label``.
+    progress bar is shown if it has a ``label``. A batch that does not fit the GPU goes through the
+    network in parts. Only batch normalisation can tell: it takes each part's statistics.
     """
     where = pick_device(device)
     network.to(where).train()
-
-    def loss_of(batch: Batch) -> torch.Tensor:
-        inputs, targets, weights = (tensor.to(where) for tensor in batch)
-        with training_precision(where, mixed_precision):
-            logits = network(inputs)
-        return loss(logits.float(), targets, weights)
-
+    loss_of = _Pass(network, loss, where, mixed_precision)
     rates = [(group, group["lr"]) for item in optimizers for group in item.param_groups]
     losses = []
     if checkpoint and checkpoint.exists():
@@ -188,10 +184,7 @@ def train(
     for step in progress_bar(iterable=steps, desc=label, mininterval=2, disable=not label):
         if monitor and monitor.stalled:
             break
-        value = loss_of(batch_at(step))
-        network.zero_grad()
-        value.backward()
-        losses.append(_finite(value.item()))
+        losses.append(_finite(loss_of(batch_at(step))))
         if max_norm is not None:
             nn.utils.clip_grad_norm_(network.parameters(), max_norm, error_if_nonfinite=True)
         for group, peak in rates:
@@ -207,6 +200,44 @@ def train(
     network.zero_grad()
     network.cpu().eval()
     return losses
+
+
+@dataclass
+class _Pass:
+    """Returns a batch's loss and, outside ``torch.no_grad``, leaves its gradient in the network."""
+
+    network: nn.Module
+    loss: Loss
+    device: torch.device
+    mixed_precision: bool
+    portions: Portions = field(default_factory=Portions)
+
+    def __call__(self, batch: Batch) -> float:
+        return self.portions.run(partial(self._in_parts, batch), len(batch[0]))
+
+    def _logits(self, inputs: torch.Tensor) -> torch.Tensor:
+        with training_precision(self.device, self.mixed_precision):
+            return self.network(inputs.to(self.device)).float()
+
+    def _in_parts(self, batch: Batch, parts: list[slice]) -> float:
+        inputs, learning = batch[0], torch.is_grad_enabled()
+        self.network.zero_grad()
+        if len(parts) == 1:
+            logits = self._logits(inputs)
+        else:
+            # A loss such as Dice is not a sum over samples, so it is taken of the whole batch, and
+            # each part is then run again to carry its share of the gradient back.
+            with torch.no_grad():
+                logits = torch.cat([self._logits(inputs[part]) for part in parts])
+            logits.requires_grad_(learning)
+        value = self.loss(logits, batch[1].to(self.device), batch[2].to(self.device))
+        if learning and len(parts) == 1:
+            value.backward()
+        elif learning:
+            (gradient,) = torch.autograd.grad(value, logits)
+            for part in parts:
+                self._logits(inputs[part]).backward(gradient[part])
+        return value.item()
 
 
 def _finite(loss: float) -> float:

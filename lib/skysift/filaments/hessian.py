@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 from scipy.special import expit
 
+from ..maps import SkyMap
 from .filters import gaussian_taps, local_mean
 from .models import Window
 from .sampling import model_pixel
@@ -58,6 +59,10 @@ class HessianDetector:
         curvature = lowest_curvature(block)
         spread = np.maximum(clipped_spread(curvature), 4 * rounding * np.abs(block) + 1e-300)
         return expit(np.nan_to_num(-curvature / spread) - CUT).astype(np.float32)
+
+    def facts(self, sky: SkyMap) -> dict[str, str]:
+        """It treats all maps alike."""
+        return {}
 
     def shared_by(self, workers: int) -> AbstractContextManager[None]:
         """Each call uses one thread, so there is nothing to divide."""

@@ -56,6 +56,9 @@ class Detector(Protocol):
     def __call__(self, block: "np.ndarray", rounding: float, window: Window) -> "np.ndarray":
         """Score a float64 block whose stored pixels have the relative precision ``rounding``."""
 
+    def facts(self, sky: "SkyMap") -> dict[str, str]:
+        """Return what a user should know of how it treats this map."""
+
     def shared_by(self, workers: int) -> AbstractContextManager[None]:
         """Return the context in which ``workers`` threads call the detector at once."""
 

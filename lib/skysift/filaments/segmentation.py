@@ -94,8 +94,7 @@ def segment(
     how = f"resampled by {1 / step.mean():.2f} for the model" if (step != 1).any() else "as it is"
     why = "its smoothness, for want of a beam" if sky.pixels_per_beam is None else "its beam"
     facts["sampling"] = f"{how}, going by {why}"
-    if isinstance(detector, PatchWise):
-        facts["stride"] = f"{stride} pixels between patches"
+    facts |= detector.facts(sky)
     return Segmentation(probability, mask, polarity, detector.device, facts)
 
 

@@ -1,6 +1,7 @@
 """The contestants: trained models, the same with false positions, and two baselines."""
 
 import hashlib
+import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -60,7 +61,9 @@ def _name(model: learning.TrainedModel) -> str:
     if model.name == "default":
         return "Default model"
     name = title(model.architecture, model.settings.get("augment", True))
-    return name if model.areas else f"{name} (not cross-validated)"
+    if model.teacher:
+        name = f"Distilled {title(model.teacher)}"
+    return name if model.folds else f"{name} (not cross-validated)"
 
 
 def agree_on_folds(
@@ -72,11 +75,11 @@ def agree_on_folds(
     """
     y, x = np.meshgrid(*(np.arange(0, side, AREA) for side in data.sky.unique_shape), indexing="ij")
     dealt = {
-        name: model.areas.folds
+        name: areas.folds
         for name, model in models.items()
-        if model.areas
-        and model.areas.grid.shape == data.sky.shape
-        and np.array_equal(model.areas.at(data.sky, y, x), model.areas.folds)
+        if (areas := model.folds)
+        and areas.grid.shape == data.sky.shape
+        and np.array_equal(areas.at(data.sky, y, x), areas.folds)
     }
     if not dealt:
         same = k in (None, data.k)
@@ -115,12 +118,13 @@ def train_models(
     models = {}
     for settings in plan:
         key = f"{pixels} {settings.model_dump_json()} {settings.uses_position and position}"
-        key += f" {model_pixel(data.sky)}"
+        key += f" {model_pixel(data.sky)} {area_folds(data.folds).tolist()}"
         slug = settings.architecture + ("" if settings.augment else "-unaugmented")
         place = Path(folder).expanduser() / f"{slug}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
         if not (place / CARD).exists():
             checkpoints = place / "checkpoints"
             learning.train_model(data, place, settings, device=device, checkpoints=checkpoints)
+            shutil.rmtree(checkpoints)
         models[title(settings.architecture, settings.augment)] = learning.read_trained(place)
     return models
 

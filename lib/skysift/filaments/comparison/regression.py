@@ -73,7 +73,7 @@ def regress_position(
     """
     if not steps or data.sky.wcs is None:
         return make_table([], _COLUMNS)
-    usable = [m for m in models.values() if m.architecture in _PLAIN_ENCODERS and m.areas]
+    usable = [m for m in models.values() if m.architecture in _PLAIN_ENCODERS and m.folds]
     unet = min(usable, key=lambda model: _PLAIN_ENCODERS.index(model.architecture), default=None)
     patches = learning.Patches(
         data, settings.train_stride, learning.PositionCode.spanning(data.sky)

@@ -3,6 +3,7 @@ from .architectures import build_network as build_network
 from .distillation import agreement as agreement
 from .distillation import distill as distill
 from .fitting import train_model as train_model
+from .joining import join_folds as join_folds
 from .patches import Patches as Patches
 from .position import PositionCode as PositionCode
 from .settings import ARCHITECTURES as ARCHITECTURES

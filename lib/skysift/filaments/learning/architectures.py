@@ -17,12 +17,31 @@ from .swin import SwinUNet
 LEVELS = 5
 
 
+class Conv3x3(nn.Conv2d):
+    """A padded convolution without bias.
+
+    On the 2 x 2 latent level of a wide network, a processor computes it several times faster as
+    one matrix product.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3, padding=1, bias=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if not (x.is_cpu and x.shape[2:] == (2, 2) and self.out_channels >= 256):
+            return super().forward(x)
+        padded = nn.functional.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
+        taps = torch.cat([padded[:, j : j + 2, i : i + 2] for j in range(3) for i in range(3)], 3)
+        kernel = self.weight.permute(0, 2, 3, 1).flatten(1)
+        return nn.functional.linear(taps, kernel, self.bias).permute(0, 3, 1, 2)
+
+
 def _block(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
+        Conv3x3(inputs, outputs),
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),
-        nn.Conv2d(outputs, outputs, 3, padding=1, bias=False),
+        Conv3x3(outputs, outputs),
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),
     )

@@ -11,7 +11,9 @@ import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from ...devices import Portions
 from ...errors import InputError
+from ...maps import SkyMap
 from ..filters import over_windows
 from ..models import Window
 from .detector import NetworkDetector
@@ -36,6 +38,7 @@ class PatchDetector(NetworkDetector):
         super().__init__(model, device, **options)
         self.stride = int(stride)
         self.batch_size = 64 if self.device == "cpu" else 2048
+        self.portions = Portions()
         for network in self.networks:
             _fuse_batch_norms(network)
 
@@ -52,6 +55,9 @@ class PatchDetector(NetworkDetector):
                 found = self._run(network, patches, None if codes is None else codes[part])
                 _add(found, varied, corners[part], wanted, total, count)
         return (total / np.maximum(count, 1)).astype(np.float32)[:height, :width]
+
+    def facts(self, sky: SkyMap) -> dict[str, str]:
+        return {"stride": f"{self.stride} pixels between patches", **super().facts(sky)}
 
     def count_patches(self, block: np.ndarray, window: Window) -> int:
         """Return how many patches a call would run."""
@@ -97,9 +103,14 @@ class PatchDetector(NetworkDetector):
         return starts[taken], -(-on_map[taken] // self.stride)
 
     def _run(self, network: nn.Module, patches: np.ndarray, codes: np.ndarray | None) -> np.ndarray:
+        inputs = network_input(patches, codes)
+
+        def in_parts(parts: list[slice]) -> np.ndarray:
+            answers = (network(inputs[part].to(self.device))[:, 0].sigmoid() for part in parts)
+            return np.concatenate([answer.contiguous().cpu().numpy() for answer in answers])
+
         with torch.inference_mode():
-            logits = network(network_input(patches, codes).to(self.device))
-            return logits[:, 0].sigmoid().contiguous().cpu().numpy()
+            return self.portions.run(in_parts, len(inputs))
 
 
 def _fuse_batch_norms(network: nn.Module) -> None:

@@ -42,7 +42,7 @@ class NetworkDetector(ABC):
             network.to(self.device, memory_format=torch.channels_last)  # type: ignore
             for network in (model.networks if fold is None else [model.networks[fold - 1]])
         ]
-        self.areas = model.areas if len(self.networks) > 1 else None
+        self.areas, self.labelled = model.folds if fold is None else None, model.areas
 
     @abstractmethod
     def __call__(self, block: np.ndarray, rounding: float, window: Window) -> np.ndarray:
@@ -67,6 +67,28 @@ class NetworkDetector(ABC):
             return None
         codes = self.position.at(window.sky, *window.on_map(y, x))
         return self.false_positions(codes) if self.false_positions else codes
+
+    def facts(self, sky: SkyMap) -> dict[str, str]:
+        """Say how much of the map is held out, and how much lies beyond the known positions."""
+        y, x = np.meshgrid(*((np.arange(100) + 0.5) * n / 100 - 0.5 for n in sky.unique_shape))
+        facts = {}
+        if self.areas is not None:
+            share = np.mean(self.areas.at(sky, y, x) > 0)
+            facts["held out"] = (
+                f"{share:.0%} of the map is on the training map, and is answered by the network "
+                f"that was not trained there; all {len(self.networks)} share any rest"
+            )
+        elif self.labelled is not None and (share := np.mean(self.labelled.at(sky, y, x) > 0)):
+            facts["held out"] = (
+                f"no: {share:.0%} of the map is on the training map, so a score against its "
+                "labels is not a test"
+            )
+        if self.position is not None and (share := self.position.share_beyond(sky, y, x)) >= 0.01:
+            facts["position"] = (
+                f"{share:.0%} of the map is beyond the training map's |l - 180| or |b|, and is "
+                "given the nearest position within them"
+            )
+        return facts
 
     def shared_by(self, workers: int) -> AbstractContextManager[None]:
         """Divide torch's threads among the tiles that run at once."""

@@ -1,6 +1,8 @@
 """Teaching one dense network to answer as any trained model does."""
 
+import hashlib
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -13,6 +15,8 @@ from ...arrays import Box
 from ...errors import InputError
 from ...files import PathLike, refuse_overwrite
 from ...maps import SkyMap, as_map
+from ...modelfiles import WEIGHTS
+from ...resuming import Journal
 from ...tiling import Tile, run_pieces, tiles, worker_count
 from ...training import Batch, Schedule, muon_and_adam, train
 from ..filters import blank_spikes
@@ -28,6 +32,7 @@ from .trained import (
     PLAIN_OUTPUTS,
     TrainedModel,
     check_destination,
+    checkpoint_folder,
     read_trained,
     seeded_network,
     write_trained,
@@ -72,13 +77,15 @@ def distill(
     stride: int = STRIDE,
     seed: int = 0,
     device: str = "auto",
+    checkpoints: PathLike | None = None,
 ) -> TrainedModel:
     """Write to ``folder`` one dense network that imitates ``teacher``, and return it.
 
     The teacher labels squares of ``sky``, turned at random, at ``stride``; no labels are needed.
     The student learns the mean of a teacher's folds, and takes positions if the teacher does.
     One square is kept from it. Its `agreement` there with the teacher at stride 1 goes into its
-    card.
+    card. The labelled squares and the student are saved as they grow in ``checkpoints``, from
+    where the same call goes on.
     """
     if steps < 1:
         raise InputError(f"steps={steps} must be 1 or more.")
@@ -94,6 +101,11 @@ def distill(
     rng = np.random.default_rng(seed)
     check, boxes = _choose_boxes(grid, min(math.ceil(steps / STEPS_A_FIELD), MAX_FIELDS), rng)
     rounding = stored_precision(sky)
+    digest = hashlib.sha256((model.folder / WEIGHTS).read_bytes())
+    for box in boxes:
+        digest.update(grid.block(box).tobytes())
+    place = sky.wcs and sky.wcs.to_header_string()
+    store = checkpoint_folder(checkpoints, [card, digest.hexdigest(), place, steps, stride, seed])
 
     def lesson(box: Box, turn: int, hidden: Box | None = check) -> np.ndarray:
         """Return ``(y, x, n)``: the student's inputs, the teacher's answer, and its weight."""
@@ -104,22 +116,32 @@ def distill(
         parts += [detector(values, rounding, field), np.isfinite(values)]
         return np.dstack(parts).astype(np.float32)
 
-    with detector.shared_by(min(worker_count(), len(boxes))):
+    journal = Journal(store).open() if store else nullcontext()
+    with journal, detector.shared_by(min(worker_count(), len(boxes))):
         jobs = [(box, k % 8) for k, box in enumerate(boxes)]
-        lessons = list(run_pieces(lambda job: lesson(*job), jobs, label="labelling", local=True))
+        lessons = list(run_pieces(lambda job: lesson(*job), jobs, label="labelling"))
     student = seeded_network(card, seed)
     if model.features is not None:
         student.load_state_dict(model.networks[0].state_dict())
     schedule = Schedule(steps, warm_up=min(100, steps // 10 + 1), falling_share=0.8)
     batches = partial(_batch_at, lessons, seed)
-    train(student, batches, muon_and_adam(student), schedule, device=device, label="distilling")
+    train(
+        student,
+        batches,
+        muon_and_adam(student),
+        schedule,
+        device=device,
+        checkpoint=store and store / "student.safetensors",
+        checkpoint_every=max(steps // 20, 1),
+        label="distilling",
+    )
     if isinstance(detector, PatchDetector):
         detector.stride = 1
     inputs, answer, valid = _as_batch([_padded(lesson(check, 0, None))])
     with torch.inference_mode():
         scores = agreement((student(inputs) >= 0)[valid > 0], (answer >= 0.5)[valid > 0])
-    card["training"] = {"teacher": model.architecture, "steps": steps, "seed": seed}
-    card["training"] |= {"stride": stride, "agreement": scores}
+    card["training"] = {"teacher": model.teacher or model.architecture, "steps": steps}
+    card["training"] |= {"seed": seed, "stride": stride, "agreement": scores}
     return write_trained(folder, [student], card)
 
 
@@ -136,7 +158,7 @@ def agreement(mask: ArrayLike, reference: ArrayLike) -> dict[str, float]:
 
 def _student_card(teacher: TrainedModel) -> dict[str, Any]:
     card = teacher.card | {"areas": teacher.areas and teacher.areas.merged().to_card()}
-    del card["format_version"]
+    card = {key: value for key, value in card.items() if key not in ("format_version", "part")}
     if teacher.features is None:
         inputs = MinMaxFeatures.channels + 2 * (teacher.position is not None)
         card |= {"architecture": DENSE, "network": {"inputs": inputs, **STUDENT}}

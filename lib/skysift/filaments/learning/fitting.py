@@ -1,9 +1,6 @@
 """Training a model: a network for each fold, each at the best of the learning rates."""
 
-import hashlib
-import json
 import math
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -31,6 +28,7 @@ from .trained import (
     PLAIN_OUTPUTS,
     TrainedModel,
     check_destination,
+    checkpoint_folder,
     read_trained,
     seeded_network,
     write_trained,
@@ -90,6 +88,7 @@ def train_model(
     folder: PathLike,
     settings: TrainingSettings | None = None,
     *,
+    fold: int | None = None,
     device: str = "auto",
     checkpoints: PathLike | None = None,
     watch: Watcher | None = None,
@@ -101,9 +100,11 @@ def train_model(
     ----------
     settings : TrainingSettings, optional
         See `preset`.
+    fold : int, optional
+        Train only this fold's network. `join_folds` makes one model of such parts.
     checkpoints : path, optional
         A folder in which each epoch is saved. A call with the same data and settings goes on from
-        there, with the result of an unbroken run. Its files are deleted once the model is written.
+        there, with the result of an unbroken run. Delete it when you are done.
     watch : callable
         Is given the history after each epoch; see `plots.LiveCurves`.
     quiet : bool
@@ -116,29 +117,27 @@ def train_model(
         data = replace(
             data, folds=balanced_folds(data.classes, k=settings.folds, seed=settings.seed)
         )
+    count = settings.folds or data.k
+    numbers = list(range(1, count + 1)) if count > 1 else [0]
+    if fold is not None and not (fold and fold in numbers):
+        raise InputError(f"fold={fold} must be from 1 to folds={count}, of which 2 are the least.")
     position = PositionCode.spanning(data.sky) if settings.uses_position else None
     patches = Patches(data, settings.train_stride, position)
-    count = settings.folds or data.k
     step = model_pixel(data.sky)
     card = _describe(settings, step) | {"position": position and asdict(position)}
-    numbers = range(1, count + 1) if count > 1 else [0]
-    folds = [_prepare(patches, number, settings, card, step) for number in numbers]
-    store = None
-    if checkpoints is not None:
-        key = json.dumps([card, settings.model_dump(), patches.fingerprint()]).encode()
-        store = Path(checkpoints).expanduser() / hashlib.sha256(key).hexdigest()[:16]
+    card["areas"] = (patches.areas if count > 1 else patches.areas.merged()).to_card()
+    card["training"] = {"settings": settings.model_dump(), "data": patches.fingerprint()}
+    folds = [_prepare(patches, n, settings, card, step) for n in ([fold] if fold else numbers)]
+    store = checkpoint_folder(checkpoints, card)
     trainer = _Trainer(card, settings, device, store, watch)
     epochs = len(folds) * len(settings.rates) * settings.epochs
     with progress_bar(desc="training", total=epochs, unit="epoch", disable=quiet) as trainer.bar:
-        networks = [trainer.best_network(fold) for fold in folds]
-    card["areas"] = (patches.areas if count > 1 else patches.areas.merged()).to_card()
-    card["training"] = {"settings": settings.model_dump(), "history": trainer.history}
-    model = write_trained(folder, networks, card)
-    if store is not None:
-        shutil.rmtree(store)
-        if not any(store.parent.iterdir()):
-            store.parent.rmdir()
-    return model
+        networks = list(map(trainer.best_network, folds))
+    card["training"]["history"] = trainer.history
+    if fold:
+        card["part"] = {"fold": fold, "of": count, "areas": card["areas"]}
+        card["areas"] = patches.areas.merged().to_card()
+    return write_trained(folder, networks, card)
 
 
 def _describe(settings: TrainingSettings, step: np.ndarray) -> dict[str, Any]:

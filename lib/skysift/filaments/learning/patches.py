@@ -68,10 +68,10 @@ class Patches:
         return len(self.corners)
 
     def fingerprint(self) -> str:
-        """Return a checksum of all that a network could learn from."""
+        """Return a checksum of the map's pixels and labels."""
         digest = hashlib.sha256(str(self.values.shape).encode())
-        for array in (self.values, self.classes, self.areas.folds, self.codes):
-            digest.update(b"" if array is None else array.data)
+        for array in (self.values, self.classes):
+            digest.update(array.data)
         return digest.hexdigest()
 
     def roles(self, fold: int | None, validation_share: float = 0, seed: int = 0) -> np.ndarray:

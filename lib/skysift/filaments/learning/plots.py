@@ -1,6 +1,7 @@
 """Figures of a training."""
 
 import time
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,25 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from ...drawing import new_figure
-from ..labelling import BACKGROUND, FILAMENT
+from ...errors import InputError
+from ...tiling import tiles
+from ..labelling import BACKGROUND, FILAMENT, UNKNOWN, TrainingData
+from ..normalization import normalize
+from ..plots import backdrop, close_up, cut_out
+from ..segmentation import Segmentation
+from .distillation import agreement
 from .patches import Patches
 
 WIDTH = 12.0  # inches
+SAMPLE = (256, 768)
 
 
-def show_patches(patches: Patches, count: int = 10, seed: int = 0) -> Figure:
+def show_patches(data: TrainingData, count: int = 10, seed: int = 0) -> Figure:
     """Draw patches as a network sees them, above their labels."""
+    patches = Patches(data)
     chosen = np.random.default_rng(seed).permutation(len(patches))[:count]
+    if not len(chosen):
+        raise InputError("No pixel is labelled as filament or background; see notebook 01.")
     inputs, targets, weights = (part[:, 0].numpy() for part in patches.cut(chosen))
     labels = np.where(targets > 0, FILAMENT, BACKGROUND * weights).astype(int)
     colours = np.array([[0.85, 0.85, 0.85], [0.13, 0.4, 0.67], [0.9, 0.45, 0.1]])
@@ -58,6 +69,36 @@ def show_curves(history: list[dict[str, Any]]) -> Figure:
         keys.append(Line2D([], [], color="black", ls="--", label="validation"))
         keys.append(Line2D([], [], color="white", marker="o", mec="black", label="weights kept"))
     figure.legend(handles=keys, loc="outside right upper", fontsize="small")
+    return figure
+
+
+def sample_field(data: TrainingData) -> TrainingData:
+    """Return a well labelled part of the data that is quick to segment.
+
+    A map without coordinates stays whole, since a model could not tell where a part of it lies.
+    """
+    if data.sky.wcs is None:
+        return data
+    cores = (tile.core for tile in tiles(data.classes.unique_shape, SAMPLE))
+    core = max(cores, key=lambda core: np.count_nonzero(data.classes.block(core)))
+    box = tuple(slice(max(s.stop - n, 0), s.stop) for s, n in zip(core, SAMPLE, strict=True))
+    return TrainingData(*(cut_out(m, box) for m in (data.sky, data.classes, data.folds)))
+
+
+def show_outlines(field: TrainingData, results: dict[str, Segmentation]) -> Figure:
+    """Outline masks on the normalised map, with their DSC on labelled pixels and share flagged."""
+    box, where = close_up(field.classes)
+    figure, axes = backdrop(normalize(field.sky), box, f"Masks{where}")
+    classes, keys = field.classes.block(box), []
+    known, valid = classes != UNKNOWN, np.isfinite(field.sky.block(box))
+    for (name, seg), colour in zip(results.items(), cycle(["#00e5ff", "#ff9100"])):
+        mask = seg.mask.block(box) > 0
+        if mask.any() and not mask.all():
+            axes.contour(mask, [0.5], colors=colour, linewidths=0.6)
+        score = agreement(mask[known], classes[known] == FILAMENT)["filament"]
+        label = f"{name}: DSC {score:.3f}, flags {mask.sum() / max(valid.sum(), 1):.0%}"
+        keys.append(Line2D([], [], color=colour, label=label))
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
     return figure
 
 

@@ -36,6 +36,10 @@ class PositionCode:
         codes = (_angles(sky, y, x) - self.low) / span
         return np.nan_to_num(codes).clip(0, 1).astype(np.float32)
 
+    def share_beyond(self, sky: SkyMap, y: ArrayLike, x: ArrayLike) -> float:
+        """Return the share of these pixels whose code stops at 0 or 1."""
+        return float(np.isin(self.at(sky, y, x), (0, 1)).any(axis=-1).mean())
+
 
 def require_galactic(sky: SkyMap) -> None:
     """Raise unless the map's pixels have Galactic positions."""

@@ -51,8 +51,8 @@ class TrainingSettings(BaseModel):
     learning_rates : tuple of float, optional
         Each fold keeps the one with the lowest validation loss. By default, one that suits the
         architecture.
-    steps_per_epoch : int, optional
-        None is one pass over the training patches.
+    steps_per_epoch : int
+        0 is one pass over the training patches.
     decay_every, patience : int
         Epochs after which the rate is divided by 10, and epochs without gain before stopping.
     train_stride : int
@@ -71,7 +71,7 @@ class TrainingSettings(BaseModel):
     ] = None
     batch_size: Annotated[int, Field(ge=1, le=8192)] = 32
     epochs: PositiveInt = 8
-    steps_per_epoch: PositiveInt | None = 25
+    steps_per_epoch: NonNegativeInt = 25
     decay_every: PositiveInt = 6
     patience: PositiveInt = 10
     train_stride: Annotated[int, Field(ge=1, le=PATCH)] = 8
@@ -112,7 +112,7 @@ _PAPER = {
     "learning_rates": (5e-3, 5e-4, 5e-5),
     "batch_size": 256,
     "epochs": 100,
-    "steps_per_epoch": None,
+    "steps_per_epoch": 0,
     "decay_every": 10,
     "train_stride": 16,
 }

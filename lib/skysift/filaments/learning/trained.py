@@ -1,5 +1,7 @@
 """A filament model's folder, opened: its networks, and all that is needed to apply them."""
 
+import hashlib
+import json
 import tempfile
 from dataclasses import dataclass
 from functools import partial
@@ -70,6 +72,16 @@ class TrainedModel(Summarised):
         return self.settings.get("architecture", self.card["architecture"])
 
     @property
+    def teacher(self) -> str | None:
+        """The architecture that it was distilled from, if any."""
+        return self.card.get("training", {}).get("teacher")
+
+    @property
+    def folds(self) -> HeldOutAreas | None:
+        """The `areas`, if each has a network that was not trained on it."""
+        return self.areas if len(self.networks) > 1 else None
+
+    @property
     def history(self) -> list[dict[str, Any]]:
         """Each training: ``fold``, ``learning_rate``, ``chosen``, ``training``, ``validation``."""
         return self.card.get("training", {}).get("history", [])
@@ -82,15 +94,8 @@ class TrainedModel(Summarised):
     def test_folds(self, sky: SkyMap) -> SkyMap:
         """Return the fold that is held out at each pixel of ``sky``, and 0 where none is."""
         sky = as_map(sky)
-        work = partial(_fold_tile, self.areas if len(self.networks) > 1 else None, sky)
+        work = partial(_fold_tile, self.folds, sky)
         return sky.derived(sky.assemble(work, sky.tiles(1024), np.uint8), "held-out fold")
-
-    def has_seen(self, sky: SkyMap) -> bool:
-        """Whether the model answers on part of ``sky`` with a network that learned from it."""
-        if self.areas is None or len(self.networks) > 1:
-            return False
-        sky = as_map(sky)
-        return bool(self.areas.at(sky, *np.ogrid[: sky.shape[0] : 16, : sky.shape[1] : 16]).any())
 
     def summary(self) -> dict[str, object]:
         facts = {
@@ -99,10 +104,12 @@ class TrainedModel(Summarised):
             "networks": f"{len(self.networks)} of {self.parameter_count:,} parameters",
             "position": "used" if self.position else "not used",
         }
+        if part := self.card.get("part"):
+            facts["fold"] = f"{part['fold']} of {part['of']}, to be joined with the others"
         if chosen := [f"{run['learning_rate']:g}" for run in self.history if run["chosen"]]:
             facts["learning rate of each"] = ", ".join(chosen)
         if scores := self.card.get("training", {}).get("agreement"):
-            facts["distilled from"] = self.card["training"]["teacher"]
+            facts["distilled from"] = self.teacher
             facts["Dice with the teacher at stride 1, on a square kept aside"] = ", ".join(
                 f"{name} {value:.3f}" for name, value in scores.items()
             )
@@ -139,6 +146,14 @@ def check_destination(folder: PathLike) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
+
+
+def checkpoint_folder(checkpoints: PathLike | None, job: object) -> Path | None:
+    """Return the part of ``checkpoints`` that belongs to the ``job`` with these JSON values."""
+    if checkpoints is None:
+        return None
+    key = hashlib.sha256(json.dumps(job).encode()).hexdigest()
+    return Path(checkpoints).expanduser() / key[:16]
 
 
 def write_trained(
