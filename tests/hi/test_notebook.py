@@ -1,6 +1,7 @@
 import astropy.units as u
 import numpy as np
 import pytest
+from astropy.table import Table
 
 import skysift
 from skysift import InputError, hi
@@ -12,12 +13,31 @@ NAME = "hi_source_finding"
 
 
 def test_the_default_run_finds_the_simulated_discs(tmp_path):
-    assert run_notebook(NAME, {"output_dir": tmp_path, "gallery_size": 1}).is_file()
+    parameters = {"output_dir": tmp_path, "gallery_size": 1, "inject_galaxies": 20}
+    assert run_notebook(NAME, parameters).is_file()
     run, truth = skysift.open_run(tmp_path), hi.simulate_cube().galaxies
     assert len(run.sources) == len(truth) == np.max(run.labels.data)
     masses = np.sort(run.sources["hi_mass"].value)
     np.testing.assert_allclose(masses, np.sort(truth["mass_msun"]), rtol=0.25)
     assert run.mom0.shape == run.mom1.shape == run.mom2.shape == run.open_input().shape[1:]
+    assert run.record["parameters"]["method"] == "default"
+    assert run.sources["rel"].min() > 0.9
+    table = Table.read(tmp_path / "completeness.ecsv")
+    assert table["galaxies"].sum() == 20
+    bright = table[table["snr_from"] >= 10]
+    assert bright["found"].sum() == bright["galaxies"].sum() > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["mto", "vnet"])
+def test_the_other_methods_run_with_their_settings(simulated, tmp_path, method):
+    path = simulated.cube.write(tmp_path / "field.fits")
+    parameters = {"cube_path": path, "method": method, "finder_settings": "min_channels=5"}
+    run_notebook(NAME, parameters | {"output_dir": tmp_path / "out", "sofia_files": True})
+    found = hi.find(simulated.cube, method=method, settings={"min_channels": 5})
+    run = skysift.open_run(tmp_path / "out")
+    np.testing.assert_array_equal(run.labels.data, found.labels.data)
+    assert "sofia/field_cat.xml" in run
 
 
 def test_a_parameter_file_gives_what_find_gives(simulated, tmp_path):
@@ -41,6 +61,9 @@ def test_a_parameter_file_gives_what_find_gives(simulated, tmp_path):
     ("parameters", "message"),
     [
         ({"method": "sophia"}, "'sofia'"),
+        ({"method": "mto", "sofia_changes": "scfind.threshold=4"}, "is for method='sofia'"),
+        ({"method": "sofia", "finder_settings": "min_channels=4"}, "use sofia_changes"),
+        ({"finder_settings": "min_relability=0.9"}, "did you mean 'min_reliability'"),
         ({"sofia_changes": "scfind.treshold=4"}, "did you mean scfind.threshold"),
         ({"sofia_changes": "scfind.threshold"}, "write each as key=value"),
         ({"sofia_changes": "input.data=absent.fits"}, "absent.fits does not exist"),

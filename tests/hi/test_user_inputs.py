@@ -124,6 +124,7 @@ def test_the_notebook_finds_input_data_beside_the_settings_and_obeys_overwrite(s
     par.write_text("input.data = field.fits\noutput.overwrite = false\n")
     values = dict.fromkeys(SourceFindingParameters.model_fields)
     values |= {"method": "sofia", "sofia_files": False, "gallery_size": 0, "seed": 0}
+    values |= {"inject_galaxies": 0}
     values |= {"sofia_par": par, "output_dir": tmp_path}
     assert SourceFindingParameters.check(values).cube_path == cube
     (tmp_path / "sofia").mkdir()

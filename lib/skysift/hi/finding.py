@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..images import Summarised
 
 if TYPE_CHECKING:
+    from .default.reliability import Scored
     from .sofia.memory import MemoryLimit
     from .sofia.reliability import Reliability
 
@@ -33,8 +34,8 @@ class Found(Summarised):
     cube : Cube
         What was measured: the input after flagging, baseline subtraction and gain correction, but
         not noise scaling. It is only the searched region unless ``parameter.offset`` is set.
-    reliability : Reliability or None
-        Every candidate's reliability, and the diagnostic plots.
+    reliability : Scored, Reliability or None
+        The candidates of both signs, and a ``plot()`` of how they compare.
     diagnostics : dict
         For `write_sofia_products`: a writer of each diagnostic file that the settings ask for.
     notes : tuple of str
@@ -48,7 +49,7 @@ class Found(Summarised):
     cube: Cube
     method: str
     settings: Mapping[str, Any]
-    reliability: "Reliability | None" = None
+    reliability: "Reliability | Scored | None" = None
     diagnostics: dict[str, Callable[[Path], Any]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     timings: dict[str, float] = field(default_factory=dict)

@@ -77,8 +77,10 @@ def _rough_background(data: Derived) -> float:
         max(length // count, 1) for length, count in zip(data.shape, (32, 64, 64), strict=True)
     ]
     sample = data[tuple(slice(step // 2, None, step) for step in steps)].astype(float)
-    sample = sample[np.isfinite(sample) & (sample != 0)]
-    return float(sigma_clipped_stats(sample, sigma=2.5, maxiters=None)[1]) if sample.size else 0.0
+    sample = sample[np.isfinite(sample)]
+    if not sample.size or sample.min() == 0:  # All that a masked or model cube holds is emission.
+        return 0.0
+    return float(sigma_clipped_stats(sample[sample != 0], sigma=2.5, maxiters=None)[1])
 
 
 def _rescaled(data: Derived, offset: float, *noises: np.ndarray) -> Derived:

@@ -1,6 +1,7 @@
 """The parameters of the H I notebooks."""
 
 import re
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from ..errors import InputError
-from ..parameters import InputPath, Listed, Parameters
+from ..parameters import InputPath, Listed, PiecewiseParameters
 from .distances import hubble_distances, read_distances
 from .sofia.parfile import read_sofia_settings
 from .sofia.settings import SofiaSettings
@@ -31,15 +32,31 @@ _FOR_SIMULATION = {
     "reliability.minSNR": 5,
 }
 
+_SETTINGS = {"default": "DefaultSettings", "mto": "MtoSettings", "vnet": "VNetSettings"}
 
-class SourceFindingParameters(Parameters):
+
+def _assignments(name: str, items: list[str] | None) -> dict[str, Any]:
+    """Read a parameter that lists ``key=value``."""
+    values = {}
+    # Reading "[a=1, 2, b=3]" as a list has cut values that hold commas.
+    for item in filter(None, re.split(r",\s*(?=[A-Za-z][\w.]*\s*=)", ",".join(items or ()))):
+        key, equals, value = item.partition("=")
+        if not equals:
+            raise InputError(f"{name} holds {item!r}; write each as key=value.")
+        values[key.strip()] = value.strip()
+    return values
+
+
+class SourceFindingParameters(PiecewiseParameters):
     """See the parameters cell of ``06_hi_source_finding.ipynb``."""
 
     notebook = "hi_source_finding"
     outputs = ("labels.fits", "sources.ecsv", "mom0.fits", "mom1.fits", "mom2.fits")
 
     cube_path: InputPath | None
-    method: Literal["sofia"]
+    method: Literal["default", "sofia", "mto", "vnet"] | None
+    finder_settings: Annotated[list[str] | None, Listed]
+    inject_galaxies: NonNegativeInt
     sofia_par: InputPath | None
     sofia_changes: Annotated[list[str] | None, Listed]
     sofia_files: bool
@@ -63,6 +80,15 @@ class SourceFindingParameters(Parameters):
     def _consistent(self) -> Self:
         if self.distance_mpc and self.distance_path:
             raise InputError("Give distance_mpc or distance_path, not both.")
+        for_sofia = "sofia_par" if self.sofia_par else self.sofia_changes and "sofia_changes"
+        self.method = self.method or ("sofia" if for_sofia else "default")
+        if for_sofia and self.method != "sofia":
+            raise InputError(
+                f"{for_sofia} is for method='sofia'; for {self.method!r}, use finder_settings."
+            )
+        if self.finder_settings and self.method == "sofia":
+            raise InputError("finder_settings is not for method='sofia'; use sofia_changes.")
+        self.search_settings()
         # Both would otherwise be refused only after the search.
         self.distances()
         hubble_distances(np.empty(0), self.cosmology)
@@ -85,14 +111,7 @@ class SourceFindingParameters(Parameters):
 
     def settings(self) -> SofiaSettings:
         """Return those of ``sofia_par``, else SoFiA's defaults, with ``sofia_changes`` made."""
-        changes: dict[str, Any] = {}
-        # Reading "[a=1, 2, b=3]" as a list has cut values that hold commas.
-        lines = re.split(r",\s*(?=[A-Za-z][\w.]*\s*=)", ",".join(self.sofia_changes or ()))
-        for change in filter(None, lines):
-            key, equals, value = change.partition("=")
-            if not equals:
-                raise InputError(f"sofia_changes holds {change!r}; write each as key=value.")
-            changes[key.strip()] = value
+        changes = _assignments("sofia_changes", self.sofia_changes)
         if self.sofia_files:
             changes |= FOR_IMAGE_PIPELINE | {"parameter.physical": True}
         if self.sofia_par:
@@ -100,6 +119,14 @@ class SourceFindingParameters(Parameters):
         simulated = self.cube_path is None and not changes.get("input.data")
         start = {"parameter.physical": True} | (_FOR_SIMULATION if simulated else {})
         return SofiaSettings(start).replace(changes)
+
+    def search_settings(self) -> Any:
+        """Return the ``settings`` argument of `find`, whatever the method."""
+        if self.method == "sofia":
+            return self.settings()
+        module = import_module(f"{__package__}.{self.method}.pipeline")
+        kind = getattr(module, _SETTINGS[str(self.method)])
+        return kind.check(_assignments("finder_settings", self.finder_settings))
 
     def distances(self) -> Any:
         """Return the ``distances`` argument of `measure`."""
@@ -112,4 +139,6 @@ class SourceFindingParameters(Parameters):
         return self.model_dump(include=_READ_OPTIONS)
 
     def inputs(self) -> list[Path]:
-        return [*super().inputs(), *(path for path in self.settings().files if path.is_file())]
+        model = getattr(self.search_settings(), "model", None)
+        named = [*self.settings().files, *([model] if model else [])]
+        return [*super().inputs(), *(path for path in named if path.exists())]

@@ -81,6 +81,22 @@ def plot_cube(cube: Cube, title: str = "") -> Figure:
     return figure
 
 
+def plot_scores(scores: np.ndarray, signs: np.ndarray, reliability: np.ndarray) -> Figure:
+    """Compare the default finder's scores in a cube with those in the cube with its sign flipped."""
+    figure = new_figure(11, 3.4)
+    counts, chances = figure.subplots(1, 2, sharex=True)
+    edges = np.arange(-6, 14)
+    shown = np.minimum(scores, edges[-1] - 0.5)
+    counts.hist(shown[signs > 0], edges, color="tab:blue", alpha=0.6, label="cube")
+    counts.hist(shown[signs < 0], edges, color=_ACCENT, histtype="step", label="flipped cube")
+    counts.set(yscale="symlog", ylabel="Candidates")
+    counts.legend(frameon=False)
+    chances.plot(shown[signs > 0], reliability[signs > 0], ".", color="tab:blue")
+    chances.set(ylabel="Reliability", ylim=(-0.03, 1.03))
+    figure.supxlabel(f"Score (log odds; the last bin is {edges[-2]} or more)", fontsize="medium")
+    return figure
+
+
 def _show_moments(figure: Figure, places: Any, moments: Moments) -> list[Any]:
     inside = moments.channels.data > 0
     mom0 = moments.mom0.derived(np.where(inside, moments.mom0.data, np.nan), "", moments.mom0.unit)

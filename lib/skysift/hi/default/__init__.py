@@ -1,0 +1,1 @@
+"""The default finder: matched filters propose, and trained networks score and mask."""

@@ -1,0 +1,225 @@
+"""Simulated cubes to learn from, and the examples that a search of one gives.
+
+Beams, channels and galaxies cover the range that binning leaves. Of the simulator's artefacts,
+``rfi``, ``sidelobes`` and ``baseline`` are never shown, so that they can test the result.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from skysift.arrays import Box
+from skysift.cubes import Cube
+from skysift.hi import mocks
+from skysift.hi.boxes import grow
+from skysift.hi.mocks.artefacts import add_artefacts
+from skysift.hi.mocks.noise import fill_with_noise, gaussian_kernel
+from skysift.hi.mocks.truth import Stamp, truth_labels
+from skysift.hi.physical import beam_in_pixels
+from skysift.hi.sofia.memory import Budget
+from skysift.tiling import Tile
+
+from .candidates import Candidates, find_candidates
+from .filters import gather
+from .masks import hint, network_inputs
+from .noise import Correlation
+from .working import Working, prepare
+
+Random = np.random.Generator
+DENSITY = 2.5e-5  # Galaxies per voxel.
+_COPIES = 6  # Drawing a galaxy costs more than finding it, so each is pasted in several times.
+_CROP = (24, 32, 32)
+_KHZ_PER_KMS = 4.66
+
+
+def _log_uniform(low: float, high: float, random: Random) -> float:
+    return math.exp(random.uniform(math.log(low), math.log(high)))
+
+
+def _survey(random: Random) -> mocks.Survey:
+    beam = 6 * (random.uniform(2.4, 4.7) if random.random() < 0.87 else random.uniform(1.5, 2.4))
+    stretch = random.uniform(1, 1.4)
+    kms = random.uniform(8.8, 17) if random.random() < 0.85 else random.uniform(17, 35)
+    smoothing = random.uniform(0.1, 2 / 3)
+    return mocks.Survey(
+        beam_arcsec=(beam * stretch, beam / stretch),
+        beam_pa_deg=random.uniform(0, 180),
+        channel_khz=kms * _KHZ_PER_KMS,
+        noise_mjy=1e3,
+        edge_noise=1.0,
+        channel_correlation=(smoothing, 0.375 * smoothing**2) if random.random() < 0.3 else (),
+    )
+
+
+def _paste(values: np.ndarray, factor: float, shape: tuple[int, ...], random: Random) -> Stamp:
+    """Move a galaxy to anywhere, perhaps across an edge, and mirror it as the beam allows."""
+    along, across = random.choice([-1, 1], 2)
+    values = values[::along, ::across, ::across]
+    corner = random.integers(shape) - np.array(values.shape) // 2
+    whole = tuple(map(slice, corner.tolist(), (corner + values.shape).tolist()))
+    box = grow(whole, (0, 0, 0), shape)
+    return box, values[Tile(box, whole).inner] * factor
+
+
+def _roughened(values: np.ndarray, random: Random) -> np.ndarray:
+    """Give a smooth galaxy the clumps and the central hole that real ones have."""
+    image = values.sum(axis=0)
+    places = np.indices(image.shape).reshape(2, -1)
+    offsets = places - np.average(places, axis=1, weights=image.ravel())[:, None]
+    spread = np.cov(places, aweights=image.ravel().clip(0)) + np.eye(2) / 12
+    size = np.linalg.det(spread) ** 0.25
+    if size < 2.5 or random.random() < 0.4:
+        return values
+    radii = np.vecdot(offsets, np.linalg.solve(spread, offsets), axis=0).reshape(image.shape)
+    hole = 1 - random.uniform(0, 0.95) * np.exp(-((radii / random.uniform(0.5, 2)) ** 2))
+    clumps = ndimage.gaussian_filter(random.normal(size=image.shape), random.uniform(1.5, 3))
+    rough = values * (hole * np.exp(random.uniform(0, 0.7) * clumps / clumps.std())).astype("f4")
+    return rough * (np.linalg.norm(values) / np.linalg.norm(rough))
+
+
+def _galaxies(
+    survey: mocks.Survey, shape: tuple[int, ...], random: Random
+) -> tuple[Cube, list[Stamp]]:
+    """Return a cube of noise of 1, and galaxies for it. Small cubes are often cut round a giant."""
+    giants = random.random() < (0.6 if math.prod(shape) < 10**6 else 0.15)
+    count = random.poisson(DENSITY * math.prod(shape) * (0.3 if giants else 1)) + giants
+    population = mocks.Population(
+        snr=(1, 1), diameter_beams=(3, 18) if giants else (0.5, 6), rotation_kms=(25, 260)
+    )
+    drawn = mocks.simulate(
+        shape,
+        galaxies=-(-count // _COPIES),
+        population=population,
+        survey=survey,
+        seed=int(random.integers(2**62)),
+    )
+    for box, values in drawn.stamps:
+        drawn.cube.data[box] -= values
+    stamps = []
+    for number in range(count):
+        bright = random.random() < (0.75 if giants else 0.1)
+        snr = 15 * (130 if giants else 20) ** (random.random() ** 1.7)
+        snr = snr if bright else _log_uniform(3, 15, random)
+        values = _roughened(drawn.stamps[number // _COPIES][1], random)
+        stamps.append(_paste(values, snr, shape, random))
+    return drawn.cube, [stamp for stamp in stamps if stamp[1].max() > 0]
+
+
+def _spoil(data: np.ndarray, beam: np.ndarray, random: Random) -> None:
+    """Add artefacts, from the faint and usual to the glaring."""
+    depth, height, width = data.shape
+    ones, band = np.ones((height, width), np.float32), np.linspace(-1, 1, depth)[:, None, None]
+    kinds = ("continuum", "stripes", "noisy_channels")
+    add_artefacts(data, ones, beam, kinds, _log_uniform(0.7, 4, random), random)
+    add_artefacts(data, ones * _log_uniform(1.5, 15, random), beam, kinds[:2], 0.4, random)
+    point = gaussian_kernel(beam)[None]
+    for _ in range(random.poisson(height * width / 10_000)):  # Continuum that was left in.
+        box, values = _paste(point, _log_uniform(0.3, 50, random), (1, height, width), random)
+        data[:, *box[1:]] += np.polyval(random.normal(0, [0.3, 0.5, 1]), band) * values
+    if random.random() < 0.3:  # The noise of a continuum fit.
+        planes = np.empty((3, height, width), np.float32)
+        fill_with_noise(planes, ones * _log_uniform(0.05, 0.7, random), beam, np.ones(1), random)
+        for order, plane in enumerate(planes):
+            data += np.cos(np.pi * order * (band + 1) / 2).astype(np.float32) * plane
+    for _ in range(random.poisson(data.size / 10**6)):  # Corrupt voxels.
+        data[*random.integers(data.shape)] += random.choice([-1, 1]) * _log_uniform(5, 1e3, random)
+
+
+def _observe(data: np.ndarray, random: Random) -> None:
+    """Let the noise rise outwards, and blank some of the cube."""
+    depth, height, width = data.shape
+    y, x = np.linspace(-1, 1, height)[:, None], np.linspace(-1, 1, width)
+    radii = np.hypot(y + random.normal(0, 0.2), x + random.normal(0, 0.2))
+    steepness = _log_uniform(0.03, 1.5, random) * min(height, width, 120) / 120
+    data *= np.exp(steepness * radii**2).astype(np.float32)
+    if random.random() < 0.2:
+        data[:, radii > random.uniform(0.8, 1.2)] = np.nan
+    for first in random.integers(depth, size=random.poisson(depth / 100) * (random.random() < 0.3)):
+        data[first : first + random.integers(1, 4)] = np.nan
+
+
+class Crop(NamedTuple):
+    """A part of a working cube around a true candidate, in half precision, and its true mask."""
+
+    values: np.ndarray
+    mask: np.ndarray
+    centre: np.ndarray
+    covariance: np.ndarray
+    correlation: Correlation
+
+    def example(self, random: Random) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mask network's inputs and target, mirrored and turned at random."""
+        box: Box = tuple(slice(0, side) for side in _CROP)
+        pointer = hint(box, self.centre, self.covariance)
+        inputs = network_inputs(self.values.astype(np.float32), self.correlation, pointer)
+        both = np.concatenate([inputs, self.mask[None]])
+        both = np.flip(both, np.flatnonzero(random.random(3) < 0.5) + 1)
+        both = both.swapaxes(2, 3) if random.random() < 0.5 else both
+        return both[:-1], both[-1:]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What one cube teaches: its candidates with their truth, and crops around true ones."""
+
+    candidates: Candidates
+    true: np.ndarray
+    crops: list[Crop]
+
+
+def _crops(
+    working: Working, found: Candidates, owners: np.ndarray, truth: np.ndarray, random: Random
+) -> list[Crop]:
+    """Cut out some galaxies around their strongest candidate, and bright ones around others too."""
+    order = np.argsort(-found.snr)
+    order = order[(owners[order] > 0) & (found.snr[order] > 5)]
+    strongest = np.isin(np.arange(len(order)), np.unique(owners[order], return_index=True)[1])
+    rows = order[random.random(len(order)) < np.where(strongest, 0.5, 0.02)]
+    spread = np.sqrt(np.diagonal(found.covariance[rows], axis1=1, axis2=2))
+    places = np.rint(found.centre[rows] + random.normal(0, 1 + 0.6 * spread)).astype(int)
+    reach = [side // 2 for side in _CROP]
+    values, masks = (
+        gather(cube, places, reach)[:, :-1, :-1, :-1]
+        for cube in (working.data[...], truth.astype(np.float32))
+    )
+    return [
+        Crop(
+            crop.clip(-6e4, 6e4).astype(np.float16),
+            mask > 0,
+            found.centre[row] - place + reach,
+            found.covariance[row] + working.beam,
+            working.correlation,
+        )
+        for row, place, crop, mask in zip(rows, places, values, masks, strict=True)
+    ]
+
+
+def lesson(number: int, seed: int) -> Lesson:
+    """Simulate and search one cube. Every third is as small as a cut-out."""
+    random = np.random.default_rng([seed, number])
+    low, high = (
+        ((16, 24, 24), (80, 100, 100)) if number % 3 == 2 else ((48, 90, 90), (330, 200, 200))
+    )
+    shape = tuple(random.integers(low, high).tolist())
+    cube, stamps = _galaxies(_survey(random), shape, random)
+    data, model = cube.data, np.zeros(shape, np.float32)
+    truth = np.asarray(truth_labels(stamps, shape))
+    for label, (box, values) in enumerate(stamps, 1):
+        model[box] += values
+        # The brightest galaxies are plain to see beyond the voxels that hold 99% of their flux.
+        truth[box][values > 0.4] = label
+    if random.random() < 0.25:  # An interferometer leaves a bowl around emission.
+        model -= random.uniform(0.1, 0.6) * ndimage.uniform_filter(model, (0, 41, 41))
+    data += model
+    if random.random() < 0.55:
+        _spoil(data, beam_in_pixels(cube, shape[2] / 2, shape[1] / 2), random)
+    _observe(data, random)
+
+    working = prepare(cube, Budget())
+    found = find_candidates(working)
+    places = np.clip(np.rint(found.centre).astype(int), 0, np.array(shape) - 1)
+    owners = truth[*places.T] * (found.sign > 0)
+    return Lesson(found, owners > 0, _crops(working, found, owners, truth > 0, random))
