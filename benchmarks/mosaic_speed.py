@@ -100,9 +100,10 @@ def main():
     paths = [given.folder / f"nh2C_mosaic{number:02d}.fits" for number in range(given.count)]
     if given.worker:
         kept = [p for n, p in enumerate(paths) if given.worker == "skysift" or not crosses_seam(n)]
-        start = time.perf_counter()
+        wall, cpu = time.perf_counter(), time.process_time()
         programs[given.worker](kept, given.folder)
-        print(f"{len(kept)} tiles in {time.perf_counter() - start:.1f} s")
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        print(f"{len(kept)} tiles in {wall:.1f} s, {cpu:.1f} s of CPU")
         return
     given.folder.mkdir(parents=True, exist_ok=True)
     for number, path in enumerate(paths):
