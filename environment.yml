@@ -13,6 +13,7 @@ dependencies:
   - contourpy>=1.3
   - dask-core>=2025.1
   - datashader>=0.18
+  - distributed>=2025.1
   - filelock>=3.16
   - holoviews>=1.22
   - ipykernel>=6.29
@@ -27,6 +28,7 @@ dependencies:
   - pandas>=2.2
   - papermill>=2.6
   - pillow>=11
+  - psutil>=6
   - pydantic>=2.10
   - pyyaml>=6.0
   - radio-beam>=0.3.9

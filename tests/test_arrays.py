@@ -59,18 +59,3 @@ def test_pieces_come_back_in_order_and_errors_reach_the_caller():
     assert list(run_pieces(lambda n: n * n, range(9), workers=3)) == [n * n for n in range(9)]
     with pytest.raises(ZeroDivisionError):
         list(run_pieces(lambda n: 1 / n, [2, 1, 0]))
-
-
-def test_pieces_run_on_the_scheduler_that_dask_is_given():
-    import dask.local
-
-    graphs = []
-
-    def scheduler(graph, keys):
-        graphs.append(graph)
-        return dask.local.get_sync(graph, keys)
-
-    with dask.config.set(scheduler=scheduler):
-        assert list(run_pieces(abs, [-1, -2])) == [1, 2]
-        assert list(run_pieces(abs, [-3], local=True)) == [3]
-    assert len(graphs) == 2

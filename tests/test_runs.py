@@ -68,7 +68,9 @@ def test_a_rerun_replaces_the_run_only_when_it_finishes(tmp_path):
     again.save({"both.ecsv": QTable({"a": [2]})})
     assert open_run(tmp_path).both["a"][0] == 1
     assert again.finish().both["a"][0] == 2
-    assert {path.name for path in tmp_path.iterdir()} == {"both.ecsv", "notes.txt", "run.json"}
+    assert {path.name for path in tmp_path.rglob("*")} == {
+        *("both.ecsv", "notes.txt", "run.json", ".skysift", "lock")
+    }
 
 
 def test_a_run_never_replaces_a_file_that_no_run_made(tmp_path):

@@ -3,9 +3,6 @@
 import itertools
 import math
 import os
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,10 +11,13 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
+from .clusters import CLUSTER
 from .errors import InputError
+from .scratch import ScratchFile
 
 #: A result larger than this goes to a scratch file in the system's temporary folder (TMPDIR).
 IN_MEMORY_BYTES = 128 * 2**20
+_SENT_BYTES = 2**20  # A cluster reads a larger array from its file, and is not sent it.
 _SKIPPABLE_BYTES = 8192  # Reading across a gap this long costs about as much as a seek.
 _RUN_BYTES = 16 * 2**20
 
@@ -159,23 +159,6 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-class ScratchFile:
-    """A temporary file that is deleted when nothing refers to it any more."""
-
-    def __init__(self, size: int = 0) -> None:
-        folder = tempfile.gettempdir()
-        if size > (free := shutil.disk_usage(folder).free):
-            raise InputError(
-                f"{size / 1e9:.3g} GB of scratch space is needed and {folder} has "
-                f"{free / 1e9:.3g} GB; set TMPDIR to a larger disk."
-            )
-        handle, name = tempfile.mkstemp(prefix="skysift-")
-        self.path = Path(name)
-        weakref.finalize(self, self.path.unlink, missing_ok=True)
-        with os.fdopen(handle, "wb") as file:
-            file.truncate(size)
-
-
 class ScratchArray(FileArray):
     """A zero-filled array in a scratch file. Threads may assign to separate slices at once."""
 
@@ -200,6 +183,7 @@ def new_array(
 ) -> "np.ndarray | ScratchArray":
     """Return zeros: in memory up to ``memory`` bytes (default 128 MiB), else in a scratch file."""
     limit = IN_MEMORY_BYTES if memory is None else memory
+    limit = limit if CLUSTER.get() is None else min(limit, _SENT_BYTES)
     if math.prod(shape) * np.dtype(dtype).itemsize <= limit:
         return np.zeros(shape, dtype)
     return ScratchArray(shape, dtype)

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -24,7 +25,10 @@ def _parser() -> argparse.ArgumentParser:
         add_help=False,
     )
     run.add_argument("notebook", nargs="?", help=", ".join(bundled()))
-    run.add_argument("parameters", nargs="*", metavar="name=value", help="a notebook parameter")
+    run.add_argument(
+        "parameters", nargs="*", metavar="name=value", help="a parameter, or a batch's .yaml file"
+    )
+    run.add_argument("--workers", type=int, help="how many of a batch's jobs run at once")
     run.add_argument(
         "-h", "--help", action="store_true", help="show this, or a notebook's parameters"
     )
@@ -40,18 +44,44 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(name: str, words: list[str]) -> None:
-    parameters = {}
+def _run(name: str, words: list[str], workers: int | None) -> int:
+    parameters, batches = {}, []
     for word in words:
         key, equals, value = word.partition("=")
-        if not equals:
+        if not (equals and key.isidentifier()) and word.lower().endswith((".yaml", ".yml")):
+            batches.append(word)
+        elif not equals:
             raise InputError(f"{word!r} is not name=value; see: skysift run {name} --help")
-        if key in parameters:
+        elif key in parameters:
             raise InputError(f"{key} is given twice.")
-        parameters[key] = value
+        else:
+            parameters[key] = value
+    if len(batches) > 1 or (workers is not None and not batches):
+        raise InputError("A batch is one .yaml file, and only a batch takes --workers.")
+    if batches:
+        return _run_batch(name, batches[0], parameters, workers)
     from .headless import run_notebook
 
     print(run_notebook(name, parameters))
+    return 0
+
+
+def _run_batch(name: str, path: str, parameters: dict[str, str], workers: int | None) -> int:
+    from .batches.index import Outcome, tally
+    from .batches.running import run_batch
+
+    def tell(outcome: Outcome) -> None:
+        print(f"{outcome.state}: {outcome.job.folder} {outcome.message}".strip(), file=sys.stderr)
+
+    # Python would wait for the running jobs. Their kernels end with this process.
+    before = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        index, outcomes = run_batch(name, path, parameters, workers=workers, watch=tell)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    print(tally(outcomes), file=sys.stderr)
+    print(index)
+    return int(any(outcome.state == "failed" for outcome in outcomes))
 
 
 def _lab(folder: Path, options: list[str]) -> None:
@@ -63,7 +93,7 @@ def _lab(folder: Path, options: list[str]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    """Run the command and return its exit status: 2 for input that cannot be used."""
+    """Run the command and return its exit status: 1 for a failed job, 2 for unusable input."""
     parser = _parser()
     given, others = parser.parse_known_args(arguments)
     try:
@@ -75,7 +105,7 @@ def main(arguments: list[str] | None = None) -> int:
         elif given.help:
             print(Notebook(given.notebook).parameters_cell)
         else:
-            _run(given.notebook, given.parameters + others)
+            return _run(given.notebook, given.parameters + others, given.workers)
     except (InputError, OSError) as error:
         print(f"skysift: {error}", file=sys.stderr)
         return 2

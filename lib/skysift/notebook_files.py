@@ -9,7 +9,7 @@ from typing import Any
 
 from .errors import InputError
 from .files import atomic_path
-from .parameters import Parameters, assigned, suggest
+from .parameters import INJECTED, Parameters, assigned, suggest
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries them inside the package; a checkout keeps them at its top.
@@ -36,14 +36,26 @@ class Notebook:
         else:
             raise InputError(f"There is no notebook {name!r}; {suggest(name, bundled())}")
         content = json.loads(self.path.read_bytes())
+        code = ("".join(c["source"]) for c in content["cells"] if c["cell_type"] == "code")
+        self._code = [cell.strip() for cell in code]
         tagged = (c for c in content["cells"] if "parameters" in c["metadata"].get("tags", []))
         self.parameters_cell = "".join(next(tagged)["source"])
         self._parameters_class = content["metadata"]["skysift"]["parameters"]
 
+    @property
+    def kind(self) -> type[Parameters]:
+        """The class that checks its parameters."""
+        return pkgutil.resolve_name(self._parameters_class)
+
+    def has_run(self, history: list[str]) -> bool:
+        """Say whether a kernel has run just this notebook's cells so far, unedited and in order."""
+        cells = [cell.strip() for cell in history if cell and not cell.startswith(INJECTED)]
+        return bool(cells) and cells == self._code[: len(cells)]
+
     def check(self, given: dict[str, Any]) -> Parameters:
         """Return the notebook's defaults overridden by ``given``, checked."""
         defaults = {k: ast.literal_eval(v) for k, v in assigned(self.parameters_cell).items()}
-        return pkgutil.resolve_name(self._parameters_class).check(defaults | given)
+        return self.kind.check(defaults | given)
 
 
 def copy_notebooks(folder: Path) -> list[Path]:

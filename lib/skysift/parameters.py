@@ -13,6 +13,9 @@ from pydantic import field_validator as validates
 
 from .errors import InputError
 
+#: How the cell that papermill adds begins.
+INJECTED = "# Parameters\n"
+
 
 def _as_text(value: Any) -> Any:
     """Undo papermill's reading of a folder called ``2024`` as a number."""
@@ -72,19 +75,26 @@ class Parameters(BaseModel):
     notebook: ClassVar[str]
     #: Files that every run writes, so that a clash with the user's own is seen before any work.
     outputs: ClassVar[tuple[str, ...]] = ()
+    #: The words for no value.
+    NONE: ClassVar = ("", "None", "none", "null", "~")
     output_dir: OutputPath
 
     @validates("*", mode="before")
     @classmethod
     def _none_from_text(cls, value: Any) -> Any:
-        return None if isinstance(value, str) and value in ("", "None", "none", "null") else value
+        return None if isinstance(value, str) and value in cls.NONE else value
+
+    @classmethod
+    def check_names(cls, names: Iterable[str]) -> None:
+        """Raise `InputError` for a name that is not a parameter."""
+        for name in names:
+            if name not in cls.model_fields:
+                raise InputError(f"{name!r} is not a parameter; {suggest(name, cls.model_fields)}")
 
     @classmethod
     def check(cls, values: Mapping[str, Any]) -> Self:
         """Return the checked parameters, or raise `InputError` for the first wrong one."""
-        for name in values:
-            if name not in cls.model_fields:
-                raise InputError(f"{name!r} is not a parameter; {suggest(name, cls.model_fields)}")
+        cls.check_names(values)
         try:
             return cls.model_validate(values)
         except ValidationError as failure:
@@ -99,7 +109,7 @@ class Parameters(BaseModel):
         """Check a notebook's variables, and any other names that papermill has just set."""
         names = list(cls.model_fields)
         for cell in namespace.get("In", [])[-2:]:
-            if cell.startswith("# Parameters\n"):
+            if cell.startswith(INJECTED):
                 names += assigned(cell)
         return cls.check({name: namespace[name] for name in names if name in namespace})
 
@@ -108,6 +118,12 @@ class Parameters(BaseModel):
         values = (value for name, value in self if name != "output_dir")
         lists = (value if isinstance(value, list) else [value] for value in values)
         return [item for items in lists for item in items if isinstance(item, Path)]
+
+
+class PiecewiseParameters(Parameters):
+    """Of a notebook whose timed steps can run on a cluster, and go on after a kill."""
+
+    scheduler: str | None = None
 
 
 def assigned(cell: str) -> dict[str, ast.expr]:

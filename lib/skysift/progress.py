@@ -6,6 +6,8 @@ from typing import Any
 
 #: Set by ``skysift run`` for its kernel, whose notebook nobody is watching.
 HEADLESS = "SKYSIFT_HEADLESS"
+#: Its value for the jobs of a batch, which share one terminal.
+QUIET = "quiet"
 
 
 def progress_bar(**options: Any) -> Any:
@@ -13,6 +15,8 @@ def progress_bar(**options: Any) -> Any:
     if HEADLESS in os.environ:
         from tqdm import tqdm as text_bar
 
+        if os.environ[HEADLESS] == QUIET:
+            options["disable"] = True
         return text_bar(file=sys.__stderr__, leave=False, delay=1, **options)
     from tqdm.auto import tqdm
 
@@ -21,5 +25,5 @@ def progress_bar(**options: Any) -> Any:
 
 def announce(message: str) -> None:
     """Tell someone who watches ``skysift run`` on a terminal what is being done."""
-    if HEADLESS in os.environ and os.isatty(2):
+    if os.environ.get(HEADLESS, QUIET) != QUIET and os.isatty(2):
         print(message, file=sys.__stderr__, flush=True)

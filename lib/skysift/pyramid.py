@@ -9,11 +9,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .arrays import Arranged, Box, LazyArray, ScratchFile, box_shape
+from .arrays import Arranged, Box, LazyArray, box_shape
 from .blanks import MapValues
 from .cache import cached, file_state
 from .fitsio import FitsArray
 from .maps import SkyMap
+from .scratch import ScratchFile
 from .tiling import run_pieces
 
 Statistic = Literal["max", "mean", "min"]

@@ -1,73 +1,79 @@
 """Recording a notebook's run: its products, and how they were made."""
 
-import hashlib
+import contextlib
 import json
-import platform
+import os
 import shutil
-import tempfile
 import time
-import uuid
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from .clusters import on_cluster
 from .errors import InputError
 from .files import atomic_path, refuse_overwrite
 from .images import Summarised
-from .parameters import Parameters
-from .progress import announce
+from .notebook_files import Notebook
+from .parameters import Parameters, PiecewiseParameters
+from .progress import HEADLESS, announce
+from .provenance import checksums, fingerprint, versions
+from .resuming import Journal
 from .runs import FORMAT_VERSION, RECORD, REPORTS, Run, open_run, refuse_foreign
+from .workspace import Workspace
 
 Checked = TypeVar("Checked", bound=Parameters)
-_LIBRARIES = ("skysift", "numpy", "scipy", "astropy", "numba", "scikit-image", "torch", "dask")
 
 
 def start_run(kind: type[Checked], namespace: Mapping[str, Any]) -> "Recorder[Checked]":
     """Check the parameters in a notebook's ``globals()`` and begin its record."""
-    return Recorder(kind.from_notebook(namespace))
+    return Recorder(kind.from_notebook(namespace), namespace.get("In", []))
 
 
 class Recorder(Summarised, Generic[Checked]):
     """Collects products beside ``output_dir``'s files; `finish` puts them all in place.
 
-    A run that fails therefore leaves an earlier run in the same folder as it was.
+    A run that fails therefore leaves an earlier run in the same folder as it was. ``history`` is
+    the list to which the kernel adds each cell that it runs.
+
+    Attributes
+    ----------
+    checkpoints : Path
+        A folder that outlasts a kill, and is deleted once a run is done.
     """
 
-    def __init__(self, parameters: Checked) -> None:
+    def __init__(self, parameters: Checked, history: list[str]) -> None:
         self.parameters, self.folder = parameters, parameters.output_dir
         self.timings: dict[str, float] = {}
         self._started, self._clock = datetime.now(UTC), time.perf_counter()
-        self._inputs = parameters.inputs()
-        self._staging = self.folder / f".partial-{uuid.uuid4().hex[:8]}"
-        weakref.finalize(self, shutil.rmtree, self._staging, ignore_errors=True)
+        self._inputs, self._history = parameters.inputs(), history
+        self._workspace = workspace = Workspace(self.folder)
+        self.checkpoints = workspace.path / "checkpoints"
+        # `skysift run` itself holds the folder and clears it, since it has a report to add.
+        self._holds_folder = HEADLESS not in os.environ
+        if self._holds_folder:
+            workspace.claim()
+        workspace.clear("staging")
+        weakref.finalize(self, shutil.rmtree, workspace.staging, ignore_errors=True)
         self._products: set[str] = set()
         self._earlier = self._earlier_products()
         self._refuse_others(parameters.outputs)
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.folder).close()
-        except OSError as error:
-            raise InputError(
-                f"output_dir {self.folder} cannot be written: {error.strerror}."
-            ) from None
+        self._journal = Journal(workspace.path / f"pieces-{fingerprint(parameters)}")
         pool = ThreadPoolExecutor(1)
-        self._checksums = pool.submit(_checksums, self._inputs)
+        self._checksums = pool.submit(checksums, self._inputs)
         pool.shutdown(wait=False)
 
     def _earlier_products(self) -> list[str]:
-        if not (self.folder / RECORD).exists():
-            return []
-        earlier = open_run(self.folder)
-        if earlier.notebook != self.parameters.notebook:
-            raise InputError(
-                f"{self.folder} holds a run of {earlier.notebook}; give another output_dir."
-            )
-        names = [*earlier.products, *REPORTS]
+        names = self._workspace.placing()
+        if (self.folder / RECORD).exists():
+            earlier = open_run(self.folder)
+            if earlier.notebook != self.parameters.notebook:
+                raise InputError(
+                    f"{self.folder} holds a run of {earlier.notebook}; give another output_dir."
+                )
+            names += [*earlier.products, *REPORTS]
         for name in names:
             refuse_overwrite(self.folder / name, self._inputs)
         return names
@@ -81,19 +87,27 @@ class Recorder(Summarised, Generic[Checked]):
     def summary(self) -> dict[str, object]:
         return dict(self.parameters)
 
-    @contextmanager
+    @contextlib.contextmanager
     def timed(self, step: str) -> Iterator[None]:
-        """Record how long the block takes."""
+        """Record how long the block takes. Its pieces go to the run's ``scheduler``, and are kept.
+
+        Edited or repeated cells could depend on anything, so their pieces are not kept.
+        """
         announce(step)
         start = time.perf_counter()
-        yield
+        with contextlib.ExitStack() as stack:
+            if isinstance(self.parameters, PiecewiseParameters):
+                stack.enter_context(on_cluster(self.parameters.scheduler))
+                if Notebook(self.parameters.notebook).has_run(self._history):
+                    stack.enter_context(self._journal.open())
+            yield
         self.timings[step] = round(time.perf_counter() - start, 3)
 
     @property
     def staging(self) -> Path:
         """Whatever is written in this folder, at any depth, becomes a product."""
-        self._staging.mkdir(exist_ok=True)
-        return self._staging
+        self._workspace.staging.mkdir(exist_ok=True)
+        return self._workspace.staging
 
     def save(self, products: Mapping[str, Any]) -> None:
         """Write maps, cubes and tables under these file names."""
@@ -103,6 +117,8 @@ class Recorder(Summarised, Generic[Checked]):
 
     def finish(self, *, device: str = "cpu", seed: int | None = None, **notes: Any) -> Run:
         """Replace the folder's earlier run by this one. ``notes`` go into ``run.json``."""
+        if self._holds_folder:
+            self._workspace.claim()
         staging = self.staging
         names = [p.relative_to(staging).as_posix() for p in staging.rglob("*") if p.is_file()]
         self._refuse_others(names)
@@ -113,34 +129,28 @@ class Recorder(Summarised, Generic[Checked]):
             "started": self._started.isoformat(timespec="seconds"),
             "parameters": self.parameters.model_dump(mode="json"),
             "input_checksums": self._checksums.result(),
-            "versions": {
-                "python": platform.python_version(),
-                **{n: version(n) for n in _LIBRARIES},
-            },
+            "versions": versions(),
             "seed": seed,
             "device": device,
             "timings": self.timings | {"total": round(time.perf_counter() - self._clock, 3)},
+            "resumed_pieces": len(self._journal.reused),
             "products": sorted(self._products),
             **notes,
         }
-        text = json.dumps(record, indent=2) + "\n"
+        self._place(names, json.dumps(record, indent=2) + "\n")
+        if self._holds_folder:
+            self._workspace.clear()
+            self._workspace.release()
+        return open_run(self.folder)
+
+    def _place(self, names: list[str], record: str) -> None:
+        """Move the staged files in. ``run.json`` is absent for as long as they are mixed."""
+        self._workspace.note_placing({*self._earlier, *self._products})
         for name in (RECORD, *(set(self._earlier) - self._products)):
             (self.folder / name).unlink(missing_ok=True)
         for name in names:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (staging / name).replace(self.folder / name)
+            (self.staging / name).replace(self.folder / name)
         with atomic_path(self.folder / RECORD) as partial:
-            partial.write_text(text)
-        shutil.rmtree(staging)
-        return open_run(self.folder)
-
-
-def _checksums(paths: list[Path]) -> dict[str, str]:
-    """Return the SHA-256 of each file. Of a folder, its JSON files and weights are taken."""
-    sums = {}
-    for path in paths:
-        inside = [*path.glob("*.json"), *path.glob("*.safetensors")] if path.is_dir() else [path]
-        for item in sorted(inside):
-            with item.open("rb") as file:
-                sums[str(item)] = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
-    return sums
+            partial.write_text(record)
+        self._workspace.placed()

@@ -11,6 +11,7 @@ from pygments.formatters import HtmlFormatter
 
 from .files import atomic_path
 
+GENERATOR = '<meta name="generator" content="skysift">'
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
@@ -30,17 +31,22 @@ def write_report(notebook: NotebookNode, path: Path) -> Path:
         exclude_anchor_links=True,
     )
     body, _ = exporter.from_notebook_node(notebook)
-    title = html.escape(notebook.cells[0].source.partition("\n")[0].lstrip("# "))
+    title = notebook.cells[0].source.partition("\n")[0].lstrip("# ")
+    switch = '<input type="checkbox" id="code"><label for="code">Show the code</label>'
+    return write_page(path, title, f"{switch}<main>{body}</main>")
+
+
+def write_page(path: Path, title: str, body: str) -> Path:
+    """Write ``body``, which is HTML, as a page in the style of the reports."""
     style = (
         HtmlFormatter().get_style_defs(".highlight")
         + (files(__package__) / "report.css").read_text()
     )
     page = (
-        '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
+        f'<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">{GENERATOR}'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<link rel="icon" href="data:,"><title>{title}</title><style>{style}</style></head>'
-        '<body><input type="checkbox" id="code"><label for="code">Show the code</label>'
-        f"<main>{body}</main></body></html>\n"
+        f'<link rel="icon" href="data:,"><title>{html.escape(title)}</title><style>{style}</style>'
+        f"</head><body>{body}</body></html>\n"
     )
     with atomic_path(path) as partial:
         partial.write_text(page, encoding="utf-8")

@@ -1,26 +1,26 @@
 """The one tiler: cut an array of any dimension into pieces, and run a pure function on each."""
 
 import itertools
-import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar
 
-import dask.base
-import dask.local
+import dask.config
 import dask.system
 
 from .arrays import Box, new_array
+from .clusters import CLUSTER, cluster_threads, remote
 from .errors import InputError
 from .progress import progress_bar
+from .resuming import JOURNAL
 
 __all__ = ["Tile", "new_array", "run_pieces", "tiles", "worker_count"]
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
+_MOST_REMOTE = 1024  # A thread here waits for each piece that is on a cluster.
 
 
 @dataclass(frozen=True)
@@ -77,32 +77,44 @@ def run_pieces(
     label: str | None = None,
     workers: int | None = None,
     local: bool = False,
+    ahead: int = 1,
 ) -> Iterator[Result]:
     """Yield ``function(piece)`` for each piece, in order, with a progress bar if labelled.
 
-    Each piece is a Dask task. It runs on the scheduler that Dask is set to use, or else in a
-    thread of this process. Only a few more than ``workers`` results exist at any time.
-    ``local`` keeps them in this process, for pieces that share a large array.
+    The function must be pure. Within `on_cluster` it runs on the cluster, and within an open
+    `Journal` a stored result may take its place.
+
+    Parameters
+    ----------
+    workers : int, optional
+        The threads to use when there is no cluster.
+    local : bool
+        Always call the function, and in this process: for pieces that fill a shared array, or that
+        cost less to compute than to store.
+    ahead : int
+        How many more pieces than workers may be waiting or finished, which bounds the memory.
     """
     pieces = list(pieces)
     workers = workers or worker_count()
-    get = (None if local else dask.base.get_scheduler()) or dask.local.get_sync
+    client, journal = (None, None) if local else (CLUSTER.get(), JOURNAL.get())
+    call = function if client is None else remote(client, function)
 
-    def compute(piece: Piece) -> Result:
-        key = f"piece-{uuid.uuid4().hex}"
-        return get({key: (partial(function, piece),)}, [key])[0]
+    def at(index: int) -> Result:
+        return call(pieces[index])
 
-    waiting = iter(pieces)
+    compute = at if journal is None else journal.next_pass(at, pieces)
+    waiting = iter(range(len(pieces)))
     running: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(workers if client is None else _MOST_REMOTE)
     try:
         with progress_bar(
             desc=label, total=len(pieces), disable=not label or len(pieces) < 2
         ) as bar:
             for _ in pieces:
-                more = itertools.islice(waiting, workers + 1 - len(running))
-                running.extend(pool.submit(compute, piece) for piece in more)
+                busy = workers if client is None else 2 * cluster_threads(client)
+                more = itertools.islice(waiting, max(busy + ahead - len(running), 0))
+                running.extend(pool.submit(compute, index) for index in more)
                 yield running.popleft().result()
                 bar.update()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=client is None, cancel_futures=True)

@@ -12,7 +12,7 @@ from skysift.arrays import Box, box_shape, new_array
 from skysift.cubes import Cube
 from skysift.errors import InputError
 from skysift.progress import progress_bar
-from skysift.tiling import tiles, worker_count
+from skysift.tiling import run_pieces, tiles, worker_count
 
 from .estimators import estimate_rows
 from .inputs import companion
@@ -190,7 +190,7 @@ class _Pass:
         """Mark the voxels above ``level``. ``done`` has results that settle it for some pieces."""
         boxes, done = self.pieces(), dict(done or {})
         rest = [k for k in range(len(boxes)) if k not in done]
-        results = in_threads(partial(self.clip_piece, level, level), [boxes[k] for k in rest])
+        results = run_pieces(partial(self.clip_piece, level, level), [boxes[k] for k in rest])
         # The mask changes only now, since every piece reads its neighbours' marks.
         for k, result in (done | dict(zip(rest, results, strict=True))).items():
             words = np.ascontiguousarray(self.mask.words[boxes[k][:2]])
@@ -208,7 +208,7 @@ class _Pass:
         """
         guess = threshold * self.guess_noise(statistic, side)
         low, high = (guess / _MARGIN, guess * _MARGIN) if guess > 0 else (math.inf, math.inf)
-        results = list(in_threads(partial(self.clip_piece, low, high), self.pieces()))
+        results = list(run_pieces(partial(self.clip_piece, low, high), self.pieces()))
         sample = np.empty(self.mask.size // sample_stride(self.mask.shape), np.float32)
         for result in results:
             sample[result.sample_places] = result.sample

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from skysift.arrays import Box, LazyArray, box_shape
-from skysift.tiling import worker_count
+from skysift.tiling import run_pieces, worker_count
 
 from .estimators import estimate_windows
-from .memory import as_floats, in_threads, progress_label
+from .memory import as_floats, progress_label
 from .settings import SofiaSettings
 from .simd import LANES, kernel
 
@@ -76,7 +76,7 @@ def _estimate_nodes(data: Any, axes: list[_Axis], statistic: int, side: int) -> 
     places = list(itertools.product(*cuts))
     spans = [[axis.windows[cut] for axis, cut in zip(axes, p, strict=True)] for p in places]
     fitting = data.budget.limit // (8 * (math.prod(sizes) + 2 * window))
-    results = in_threads(
+    results = run_pieces(
         partial(_estimate_block, data, statistic, side),
         spans,
         label=progress_label("Local statistics", data.shape),

@@ -17,7 +17,7 @@ MemoryLimit: TypeAlias = float | str | u.Quantity | None
 
 _SAMPLE_SIZE = 999_983
 
-# Pieces share the working cube and its mask, which a Dask cluster would copy for each of them.
+# For passes that fill a shared array, or do little but read.
 in_threads = partial(run_pieces, local=True)
 
 

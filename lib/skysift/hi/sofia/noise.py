@@ -9,6 +9,7 @@ from astropy import units as u
 
 from skysift.arrays import Box, box_shape
 from skysift.cubes import Cube
+from skysift.tiling import run_pieces
 
 from .estimators import FLUX_RANGES, STATISTICS, estimate_rows
 from .grids import GridMap
@@ -17,7 +18,6 @@ from .memory import (
     Derived,
     as_floats,
     divided,
-    in_threads,
     noise_sample,
     progress_label,
     sample_stride,
@@ -59,7 +59,7 @@ def by_channel(data: Any, statistic: int, side: int) -> np.ndarray:
         return estimate_rows(data[box].reshape(box_shape(box)[0], -1), statistic, side)
 
     label = progress_label("Channel noise", data.shape)
-    parts = in_threads(measure, data.budget.channels(data.shape), label=label)
+    parts = run_pieces(measure, data.budget.channels(data.shape), label=label)
     return np.concatenate(list(parts)).astype(np.float32)[:, None, None]
 
 
@@ -71,7 +71,7 @@ def by_spectrum(data: Any, function: Callable[[np.ndarray], np.ndarray]) -> np.n
         return function(np.ascontiguousarray(data[box].reshape(len(data), -1).T))
 
     label = progress_label("Spectra", data.shape)
-    parts = in_threads(measure, data.budget.spectra(data.shape), label=label)
+    parts = run_pieces(measure, data.budget.spectra(data.shape), label=label)
     return np.concatenate(list(parts)).T.astype(np.float32).reshape(-1, *data.shape[1:])
 
 

@@ -1,0 +1,1 @@
+"""Running one notebook on many sets of parameters."""
