@@ -1,6 +1,8 @@
 from . import filaments as filaments
 from . import hi as hi
+from .batches.running import run_batch as run_batch
 from .beams import match_beam as match_beam
+from .clusters import on_cluster as on_cluster
 from .cubes import Cube as Cube
 from .cubes import read_cube as read_cube
 from .errors import InputError as InputError
@@ -8,6 +10,8 @@ from .maps import SkyMap as SkyMap
 from .maps import read_map as read_map
 from .mosaics import mosaic as mosaic
 from .mosaics import regrid as regrid
+from .publishing.exporting import export as export
+from .publishing.matching import cross_match as cross_match
 from .recording import start_run as start_run
 from .runs import Run as Run
 from .runs import open_run as open_run

@@ -6,10 +6,20 @@ from typing import Any
 
 import numpy as np
 from astropy import units as u
-from astropy.coordinates import Angle
+from astropy.coordinates import Angle, SkyCoord
 from astropy.table import Table
 
 from .errors import InputError
+
+# A table that has ICRS columns beside ``ra`` and ``dec`` may hold those in another frame.
+_EQUATORIAL = (
+    *("ra_icrs dec_icrs", "ra_icrs de_icrs", "ra dec", "raj2000 dej2000", "raj2000 decj2000"),
+    *("_raj2000 _dej2000", "radeg dedeg", "ra_deg dec_deg"),
+)
+_POSITIONS = [
+    *(("icrs", *pair.split()) for pair in _EQUATORIAL),
+    *(("galactic", *pair.split()) for pair in ("glon glat", "l b", "_glon _glat")),
+]
 
 
 class UserTable:
@@ -57,6 +67,21 @@ class UserTable:
             return [parse(text) for text in self.text(name).tolist()] * u.deg
         except ValueError as error:
             raise InputError(f"The {self.title}'s column {column.name}: {error}.") from None
+
+    def positions(self) -> tuple[SkyCoord, str] | None:
+        """Return each row's place on the sky and the columns that give it, if there are such."""
+        for name, column in self.table.columns.items():
+            if isinstance(column, SkyCoord):
+                return column, name
+        for frame, *names in _POSITIONS:
+            if self.has(*names):
+                lon = self.angles(names[0], u.hourangle if frame == "icrs" else u.deg)
+                lat = self.angles(names[1])
+                columns = ", ".join(self._names[name] for name in names)
+                if (abs(lat) > 90 * u.deg).any() or (abs(lon) > 360 * u.deg).any():
+                    raise InputError(f"The {self.title}'s {columns} are not all on the sky.")
+                return SkyCoord(lon, lat, frame=frame), columns
+        return None
 
     def text(self, name: str) -> np.ndarray:
         """Return a column as strings."""

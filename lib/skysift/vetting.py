@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from astropy import units as u
-from astropy.coordinates import SkyCoord
+from astropy.coordinates import ICRS, BaseCoordinateFrame, SkyCoord, frame_transform_graph
 from astropy.table import QTable, Table
 from astropy.wcs.utils import proj_plane_pixel_scales
 from filelock import FileLock
@@ -64,6 +64,23 @@ def kind_of(catalog: Table) -> str:
     )
 
 
+def sky_frame(catalog: Table) -> BaseCoordinateFrame | None:
+    """Return the frame of the map or cube of a catalogue, or None if it had no coordinates."""
+    galaxies = kind_of(catalog) == "galaxy"
+    text = catalog.meta.get("sky_frame" if galaxies else "frame") or catalog.meta.get("FRAME")
+    if text:
+        name, _, equinox = text.partition(" ")
+        return frame_transform_graph.lookup_name(name)(**({"equinox": equinox} if equinox else {}))
+    if not np.isfinite(column_values(catalog, "ra_icrs" if galaxies else "lon")).any():
+        return None
+    if galaxies:
+        return ICRS()
+    raise InputError(
+        "The catalogue has lost the frame of its lon and lat; keep it as ECSV or FITS, "
+        'or set catalog.meta["frame"].'
+    )
+
+
 def sky_positions(catalog: Table) -> SkyCoord | None:
     """Return where a catalogue's rows are, or None if their map or cube had no coordinates."""
     galaxies = kind_of(catalog) == "galaxy"
@@ -71,13 +88,7 @@ def sky_positions(catalog: Table) -> SkyCoord | None:
     lon, lat = (column_values(catalog, name, u.deg) * u.deg for name in names)
     if not np.isfinite(lon).any():
         return None
-    frame = "icrs" if galaxies else catalog.meta.get("frame") or catalog.meta.get("FRAME")
-    if not frame:
-        raise InputError(
-            "The catalogue has lost the frame of its lon and lat; keep it as ECSV or FITS, "
-            'or set catalog.meta["frame"].'
-        )
-    return SkyCoord(lon, lat, frame=frame)
+    return SkyCoord(lon, lat, frame="icrs" if galaxies else sky_frame(catalog))
 
 
 class Places:
@@ -316,7 +327,7 @@ class Decisions:
                 fresh = {"object": number, "decision": "undecided", "note": ""}
                 entry = fresh if line < 0 else {name: history[name][line] for name in fresh}
                 entry |= {} if decision is None else {"decision": decision}
-                entry |= {} if note is None else {"note": _one_line(note)}
+                entry |= {} if note is None else {"note": one_line(note)}
                 entry |= {"kind": places.kind, "id": places.ids[row]}
                 entry["time"] = datetime.now(UTC).isoformat(timespec="seconds")
                 history.add_row(entry | _claim(places, row))
@@ -331,7 +342,8 @@ class Decisions:
             ) from None
 
 
-def _one_line(note: str) -> str:
+def one_line(note: str) -> str:
+    """Return text with single spaces for its line breaks and control characters."""
     return " ".join("".join(c if c.isprintable() else " " for c in note).split())
 
 

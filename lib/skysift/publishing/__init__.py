@@ -1,0 +1,1 @@
+"""Catalogues for other people: standard formats, provenance, and cross-matches."""
