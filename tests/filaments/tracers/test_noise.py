@@ -7,6 +7,7 @@ from scipy import ndimage
 import skysift
 from skysift import InputError, SkyMap
 from skysift.filaments import tracers
+from skysift.filaments.tracers.significance import ridge_snr
 
 
 @pytest.fixture(scope="module", params=["cubes", "maps"])
@@ -100,3 +101,18 @@ def test_emission_everywhere_is_not_taken_for_noise(unit):
     noise = tracers.noise_map(*observe(clouds=30))
     assert "upper limit" in noise.facts["level"]
     assert true < np.nanmedian(noise.data) < 2 * true
+
+
+def test_a_lump_of_noise_on_the_edge_is_not_drawn_out_into_a_ridge():
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(70, 4000)), 1.33)
+    snr = ridge_snr(noise[5:-5] / noise.std(), np.ones((60, 4000)), 36 / 11.5)
+    edges, middle = snr[:, [0, 1, -2, -1]], snr[:, 28:32]
+    assert np.quantile(edges, 0.995) < 1.1 * np.quantile(middle, 0.995)
+
+
+def test_a_tile_with_more_channels_in_the_range_is_noisier(cube_file):
+    values = np.random.default_rng(0).normal(size=(120, 70, 70))
+    tiles = [cube_file(values[:30]), cube_file(values, "deep.fits", CRPIX1=-69.0)]
+    survey = tracers.read_survey(tiles)
+    noise = tracers.noise_map(survey.mosaic(), survey).data
+    assert np.median(noise[:, 80:]) / np.median(noise[:, :60]) == pytest.approx(2, rel=0.1)

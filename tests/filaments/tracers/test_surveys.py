@@ -83,20 +83,31 @@ def test_maps_take_no_velocity_range_and_no_cubes(cube_file, map_of):
         tracers.read_survey([path, cube_file(VALUES)])
 
 
-@pytest.mark.parametrize("channels", [1, 3])
-def test_a_source_on_the_joint_of_cohrs_tiles_comes_out_at_36_arcsec(
-    shared_data, tmp_path, channels
-):
+@pytest.fixture
+def cohrs_files(shared_data, tmp_path):
+    """Save cubes side by side, sharing one column, under the header of a real COHRS tile."""
     text = (shared_data / "cubes" / "cohrs_10p50_cube_R2.hdr").read_text()
-    y, x = np.indices((70, 50))
-    for k in range(2):
-        values = 0.5 ** (4 * 36 * ((x + 49 * k - 49.3) ** 2 + (y - 33.6) ** 2) / 16.6**2) + 1
-        with warnings.catch_warnings(action="ignore"):
-            header = fits.Header.fromstring("".join(line.ljust(80) for line in text.splitlines()))
-            header["CRPIX1"] -= 49 * k
-            cube = np.float32([values] * channels)
-            fits.writeto(tmp_path / f"{k}.fit", cube, header, output_verify="ignore")
-    co, _ = tracers.to_common_grid(tracers.read_survey(sorted(tmp_path.glob("*.fit"))).mosaic())
+
+    def make(cubes):
+        for k, cube in enumerate(cubes):
+            with warnings.catch_warnings(action="ignore"):
+                header = fits.Header.fromstring(
+                    "".join(line.ljust(80) for line in text.splitlines())
+                )
+                header["CRPIX1"] -= (cube.shape[2] - 1) * k
+                fits.writeto(tmp_path / f"{k}.fit", cube, header, output_verify="ignore")
+        return sorted(tmp_path.glob("*.fit"))
+
+    return make
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_source_on_the_joint_of_cohrs_tiles_comes_out_at_36_arcsec(cohrs_files, channels):
+    y, x = np.indices((70, 99))
+    values = 0.5 ** (4 * 36 * ((x - 49.3) ** 2 + (y - 33.6) ** 2) / 16.6**2) + 1
+    cube = np.float32([values] * channels)
+    paths = cohrs_files([cube[..., :50], cube[..., 49:]])
+    co, _ = tracers.to_common_grid(tracers.read_survey(paths).mosaic())
     assert u.allclose(co.pixel_size, 11.5 * u.arcsec)
     excess = np.nan_to_num(co.data / (1 if channels == 1 else 3 * 0.635) - 1)
     assert excess.sum() * 11.5**2 == pytest.approx(1.1331 * 16.6**2, rel=0.005)
@@ -183,3 +194,19 @@ def test_the_notebook_on_real_co(shared_data, tmp_path, name):
     assert ("velocities" in run) == name.startswith("cubes")
     if "velocities" in run:
         assert 3.5 < np.nanmedian(run.filaments["velocity"].value) < 5.5
+
+
+@pytest.mark.slow
+def test_the_notebook_on_tiles_with_the_cohrs_header(cohrs_files, tmp_path):
+    simulated = tracers.simulate(2, (80, 601, 301), seed=3)
+    paths = cohrs_files([cube.data for cube in simulated.survey.tiles])
+    wcs = simulated.dust.wcs.deepcopy()
+    wcs.wcs.crval[0] = 10.25
+    replace(simulated.dust, wcs=wcs).write(tmp_path / "dust.fits")
+    given = {"cohrs_paths": paths, "map_path": tmp_path / "dust.fits"}
+    run_notebook("05", given | {"output_dir": tmp_path / "out"})
+    run = skysift.open_run(tmp_path / "out")
+    assert u.isclose(run.co.beam.major, 36 * u.arcsec)
+    assert np.mean(run.filaments["coherence"] == "coherent") > 0.4
+    _, value, chance = run.comparison[4]
+    assert value > 0.6 > 0.2 > chance

@@ -27,7 +27,7 @@ def join_masks(sky: SkyMap, masks: Iterable[Any]) -> SkyMap:
     grid, joined = empty_grid(sky.wcs, sky.shape), new_array(sky.shape, np.uint8)
     work = partial(_place_mask, grid, grid.tiles(BLOCK))
     missed = 0
-    for parts in run_pieces(work, masks, label="placing masks"):
+    for parts in run_pieces(work, masks, label="placing masks", local=True):
         missed += not parts
         for box, marked in parts:
             if marked.any():

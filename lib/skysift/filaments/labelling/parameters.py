@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from ...errors import InputError
-from ...parameters import InputPath, InputPaths, Listed, Parameters
+from ...parameters import InputPath, InputPaths, Listed, PiecewiseParameters
 from .masks import check_box
 
 #: The simulated survey of each preset.
@@ -54,7 +54,7 @@ def _as_boxes(value: Any) -> Any:
     return [value] if value and not isinstance(value[0], list | tuple) else value or []
 
 
-class DataPrepParameters(Parameters):
+class DataPrepParameters(PiecewiseParameters):
     """See the parameters cell of ``01_data_prep.ipynb``."""
 
     notebook = "data_prep"

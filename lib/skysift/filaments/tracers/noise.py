@@ -16,7 +16,7 @@ from ...tiling import Tile, run_pieces
 from ..filters import blank_spikes, correlate, gaussian_taps, local_mean
 from ..sampling import PIXELS_PER_BEAM, model_pixel
 from ..shapes import FWHM_PER_SIGMA
-from .roughness import MAD_TO_SIGMA, noise_power, tile_pattern
+from .roughness import MAD_TO_SIGMA, noise_power, spectral_roughness, tile_pattern
 from .surveys import Survey
 
 MIN_CHANNELS = 24  #: With fewer, a cube's noise is taken from its integrated map.
@@ -49,10 +49,10 @@ def noise_map(sky: SkyMap, survey: Survey) -> SkyMap:
     is mere noise, it is continued from the tiles' finest detail, and errs on the high side.
     """
     spectral = survey.has_velocities and min(map(len, survey.tiles)) >= MIN_CHANNELS
-    sources = survey.tiles if spectral else survey.integrate()
+    sources = spectral_roughness(survey) if spectral else survey.integrate()
     beam = beam_in_pixels(sky)
-    work = partial(tile_pattern, sky, beam, IN_MEMORY_BYTES // len(sources))
-    patterns = list(run_pieces(work, sources, label="measuring the noise", local=True))
+    work = partial(tile_pattern, sky, beam, IN_MEMORY_BYTES // len(sources), spectral=spectral)
+    patterns = list(run_pieces(work, sources, label="smoothing the noise", local=True))
     pattern = patterns[0] if sky.wcs is None else mosaic(patterns, like=sky)
     side = round(_WINDOW_BEAMS * beam)
     pieces = sky.tiles(side * 16, halo=side)
@@ -94,7 +94,7 @@ def _window_levels(sky: SkyMap, pattern: SkyMap, beam: float, side: int, tile: T
     """Return, for each window, both bands' detail per unit of the pattern, and the pattern."""
     block, scale = blank_spikes(sky.block(tile.outer)), _steadied(pattern, beam, tile)[tile.inner]
     # Beside noisier places the pattern is raised on purpose, which would lower the level.
-    scale[(scale <= 0) | (scale > 1.25 * pattern.block(tile.core))] = np.nan
+    scale[(scale <= 0) | (scale > 1.5 * pattern.block(tile.core))] = np.nan
     parts = np.array([*(_detail(block, beam, band)[tile.inner] / scale for band in _BANDS), scale])
     enough = min(side, sky.shape[0]) * min(side, sky.shape[1]) / 3
     found = []

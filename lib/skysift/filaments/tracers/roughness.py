@@ -1,16 +1,17 @@
 """A tile's noise, from what the sky cannot do: change between neighbouring channels or pixels."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import ndimage, special
 
-from ...arrays import new_array, slabs
-from ...cubes import Cube
+from ...arrays import Box, new_array
 from ...maps import SkyMap
 from ..filters import blank_spikes, correlate, gaussian_taps, local_mean
 from ..shapes import FWHM_PER_SIGMA
-from .surveys import channel_edges, grid_of
+from .collapsing import collapse
+from .surveys import Survey, grid_of
 
 MAD_TO_SIGMA = 1 / special.ndtri(0.75)
 _SPECTRAL_SAMPLES = 40
@@ -18,12 +19,19 @@ _ORDERS = (4, 6)
 _FEWEST_DETAILS = 500
 
 
-def tile_pattern(sky: SkyMap, beam: float, memory: int, source: Cube | SkyMap) -> SkyMap:
-    """Return a map that is in proportion to one tile's noise at the beam of ``sky``."""
-    if isinstance(source, Cube):
-        rough, least = replace(grid_of(source), data=_channel_noise(source, memory)), 0.7
-    else:
-        rough, least = source, 2.0
+def spectral_roughness(survey: Survey) -> list[SkyMap]:
+    """Return maps that are in proportion to the noise in each pixel of the cubes' integrals."""
+    cubes, weights = survey.tiles, survey.channel_weights()
+    found = collapse(_channel_noise, cubes, weights, label="measuring the noise")
+    return [replace(grid_of(cube), data=data) for cube, data in zip(cubes, found, strict=True)]
+
+
+def tile_pattern(sky: SkyMap, beam: float, memory: int, rough: SkyMap, *, spectral: bool) -> SkyMap:
+    """Return a map that is in proportion to one tile's noise at the beam of ``sky``.
+
+    ``rough`` is the tile's `spectral_roughness` if ``spectral``, and else the tile itself.
+    """
+    least = 0.7 if spectral else 2.0
     sigma, weight = least, 1.0
     if rough.pixel_size is not None and sky.pixel_size is not None:
         ratio = float((sky.pixel_size.value / rough.pixel_size.value).mean())
@@ -35,10 +43,8 @@ def tile_pattern(sky: SkyMap, beam: float, memory: int, source: Cube | SkyMap) -
     taps = gaussian_taps(sigma, round(3 * sigma))
     data = new_array(rough.shape, np.float32, memory=memory)
     for tile in rough.tiles(1024, halo=len(taps) // 2 + 2):
-        block = (
-            blank_spikes(rough.block(tile.outer)) if rough is source else rough.block(tile.outer)
-        )
-        values = _differences(block, 4) if rough is source else block.astype(np.float64)
+        block = rough.block(tile.outer)
+        values = block.astype(np.float64) if spectral else _differences(blank_spikes(block), 4)
         valid = np.isfinite(values)
         power = local_mean(values**2, valid, taps)
         reached = correlate(valid.astype(float), taps) > 0
@@ -57,18 +63,14 @@ def _differences(block: np.ndarray, order: int) -> np.ndarray:
     return block
 
 
-def _channel_noise(cube: Cube, memory: int) -> np.ndarray:
-    """Return each spectrum's median second difference, weighted for the channels' width."""
-    starts = np.unique(np.linspace(0, len(cube) - 3, _SPECTRAL_SAMPLES).astype(int))
-    weight = np.sqrt(np.abs(np.diff(channel_edges(cube))).mean())
-    data = new_array(cube.shape[1:], np.float32, memory=memory)
-    for box in slabs(cube.shape[1:], 2**16):
-        triples = (cube.data[start : start + 3, *box].astype(np.float32) for start in starts)
-        sizes = np.stack([np.abs(a - 2 * b + c) for a, b, c in triples], axis=-1)
-        sizes.sort()  # Blanks go last.
-        middle = np.isfinite(sizes).sum(axis=-1, keepdims=True) // 2
-        data[box] = weight * np.take_along_axis(sizes, middle, axis=-1)[..., 0]
-    return data
+def _channel_noise(voxels: Any, weights: np.ndarray, box: Box) -> np.ndarray:
+    """Return each spectrum's median second difference, scaled as noise is by its weighted sum."""
+    starts = np.unique(np.linspace(0, len(voxels) - 3, _SPECTRAL_SAMPLES).astype(int))
+    triples = (voxels[start : start + 3, *box].astype(np.float32) for start in starts)
+    sizes = np.stack([np.abs(a - 2 * b + c) for a, b, c in triples], axis=-1)
+    sizes.sort()  # Blanks go last.
+    middle = np.isfinite(sizes).sum(axis=-1, keepdims=True) // 2
+    return np.linalg.norm(weights) * np.take_along_axis(sizes, middle, axis=-1)[..., 0]
 
 
 def noise_power(block: np.ndarray) -> float:

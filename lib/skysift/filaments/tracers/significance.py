@@ -21,6 +21,8 @@ DIRECTIONS = 12
 #: Summing only voxels above a cut leaves a pedestal in proportion to the noise: 6 times it at 2
 #: sigma in 64 channels. This is twice that, since a noise map's rims are blurred.
 PEDESTAL = 12.0
+#: What is continued past an edge does not average down along a filter, as noise does.
+_CONTINUED_VARIANCE = 4.0
 _SMALLEST_PIECE = 16 / (36 / 11.5) ** 2  # square beams
 
 
@@ -90,7 +92,8 @@ def ridge_snr(block: np.ndarray, noise: np.ndarray, beam: float) -> np.ndarray:
     values, noise = continued(block), continued(np.nan_to_num(noise.astype(np.float64)))
     floor = (1e-6 * np.abs(values).max()) ** 2 + (1e-6 * noise.max()) ** 2 + 1e-300
     shape = [fft.next_fast_len(size, real=True) for size in values.shape]
-    spectra = fft.rfft2([values, noise, noise**2], shape)
+    variances = noise**2 * np.where(np.pad(valid, radius), 1, _CONTINUED_VARIANCE)
+    spectra = fft.rfft2([values, noise, variances], shape)
     rows, columns = (slice(2 * radius, 2 * radius + size) for size in block.shape)
     best = np.zeros((len(FILTERS), *block.shape))
     for highest, kernels in zip(best, _kernels(beam), strict=True):

@@ -3,14 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from astropy import units as u
 from astropy.io import fits
 
-from ...arrays import IN_MEMORY_BYTES, new_array, slabs
+from ...arrays import Box
 from ...beams import common_beam, match_beam
 from ...cubes import Cube, read_cube
 from ...errors import InputError
@@ -20,7 +19,7 @@ from ...header import describe_beam, read_beam
 from ...images import Image, Summarised
 from ...maps import SkyMap, describe_geometry, read_map
 from ...mosaics import mosaic
-from ...tiling import run_pieces
+from .collapsing import collapse
 
 COHRS_BEAM = "16.6 arcsec"
 KMS = u.km / u.s
@@ -99,8 +98,17 @@ class Survey(Summarised):
         """
         if not self.has_velocities:
             return list(self.tiles)
-        work = partial(_integrate, self.band, IN_MEMORY_BYTES // len(self.tiles))
-        return list(run_pieces(work, self.tiles, label="integrating", local=True))
+        sums = collapse(_weighted_sum, self.tiles, self.channel_weights(), label="integrating")
+        return [_integral_map(*pair) for pair in zip(self.tiles, sums, strict=True)]
+
+    def channel_weights(self) -> list[np.ndarray]:
+        """Return, for each cube, what its channels are multiplied by in the integral."""
+        band, weights = self.band, []
+        for cube in self.tiles:
+            per_beam = cube.unit is not None and u.beam in cube.unit.bases
+            scales = cube.beam_scales if per_beam and cube.beam_scales is not None else 1
+            weights.append(channel_widths(cube, band) / scales)
+        return weights
 
     def mosaic(self) -> SkyMap:
         """Return one map of the integrated tiles, at the coarsest of their beams."""
@@ -152,21 +160,19 @@ def channel_widths(cube: Cube, band: tuple[float, float]) -> np.ndarray:
     return np.abs(np.diff(channel_edges(cube).clip(*band)))
 
 
-def _integrate(band: tuple[float, float], memory: int, cube: Cube) -> SkyMap:
-    widths = channel_widths(cube, band)
-    first, last = np.flatnonzero(widths)[[0, -1]]
-    if cube.beam_scales is not None and cube.unit is not None and u.beam in cube.unit.bases:
-        widths = widths / cube.beam_scales
-    data = new_array(cube.shape[1:], np.float32, memory=memory)
-    for box in slabs(cube.shape[1:], 2**18):
-        total, seen = np.float64(0), np.False_
-        for start in range(first, last + 1, 8):
-            channels = slice(start, min(start + 8, last + 1))
-            block = cube.data[channels, *box]
-            valid = np.isfinite(block)
-            part = np.tensordot(widths[channels].astype(np.float32), np.where(valid, block, 0), 1)
-            total, seen = total + part, seen | valid.any(axis=0)
-        data[box] = np.where(seen, total, np.nan)
+def _weighted_sum(voxels: Any, weights: np.ndarray, box: Box) -> np.ndarray:
+    first, last = np.flatnonzero(weights)[[0, -1]]
+    total, seen = np.float64(0), np.False_
+    for start in range(first, last + 1, 8):
+        channels = slice(start, min(start + 8, last + 1))
+        block = voxels[channels, *box]
+        valid = np.isfinite(block)
+        part = np.tensordot(weights[channels].astype(np.float32), np.where(valid, block, 0), 1)
+        total, seen = total + part, seen | valid.any(axis=0)
+    return np.where(seen, total, np.nan)
+
+
+def _integral_map(cube: Cube, data: Any) -> SkyMap:
     sky = cube.sky_map(data, "integrated intensity", grid_of(cube).unit)
     sky.facts["unit"] = str(sky.unit or "the cube's, which is unknown, times km/s; give unit=")
     sky.facts["beam"] = "unknown; give beam=" if sky.beam is None else describe_beam(sky.beam)
