@@ -82,7 +82,7 @@ def plot_cube(cube: Cube, title: str = "") -> Figure:
 
 
 def plot_scores(scores: np.ndarray, signs: np.ndarray, reliability: np.ndarray) -> Figure:
-    """Compare the default finder's scores in a cube with those in the cube with its sign flipped."""
+    """Compare the default finder's scores in a cube with those after flipping its sign."""
     figure = new_figure(11, 3.4)
     counts, chances = figure.subplots(1, 2, sharex=True)
     edges = np.arange(-6, 14)

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from skysift.arrays import Box, new_array, slabs
 from skysift.hi.noise_correlation import noise_level
 from skysift.hi.sofia.memory import in_threads, progress_label
-from skysift.tiling import Tile, tiles, worker_count
+from skysift.tiling import Tile, run_pieces, tiles, worker_count
 
 from . import surroundings
 from .filters import HALVING, Halved, convolve, gather, gaussian, peaks
@@ -218,6 +218,6 @@ def find_candidates(working: Working) -> Candidates:
     with threadpool_limits(1, "blas"):
         for level in _levels(working) if working.voxels else ():
             label = progress_label("Searching", level.data.shape)
-            for part in in_threads(level.search, level.tiles(), label=label, workers=workers):
+            for part in run_pieces(level.search, level.tiles(), label=label, workers=workers):
                 found += part
     return Candidates.join(found)

@@ -72,9 +72,11 @@ class Outline:
             out[Tile(shared, box).inner] = self.odds[Tile(shared, self.box).inner]
         return out
 
-    def holds(self, place: np.ndarray) -> bool:
-        inside = np.rint(place).astype(int) - [side.start for side in self.box]
-        return bool(((inside >= 0) & (inside < self.odds.shape)).all() and self.odds[*inside] > 0)
+    def holds(self, places: np.ndarray) -> np.ndarray:
+        """Say which of (..., 3) places lie in the emission."""
+        at = np.rint(places).astype(int) - [side.start for side in self.box]
+        nearest = np.clip(at, 0, np.array(self.odds.shape) - 1)
+        return (at == nearest).all(axis=-1) & (self.odds[*np.moveaxis(nearest, -1, 0)] > 0)
 
     def only(self, wanted: np.ndarray) -> "Outline":
         """Keep some of the emission, in a box with a rim of two voxels."""

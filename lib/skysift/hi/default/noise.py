@@ -121,7 +121,7 @@ class Correlation:
 
     def filtered(self, taps: np.ndarray, *, sky: bool, step: int = 1) -> "Correlation":
         """Return that of the cube after `convolve` along the sky's axes or the spectral one."""
-        twice = np.convolve(taps, taps)
+        twice = np.convolve(taps, taps).astype(float)
         result = signal.convolve(
             *((self.sky, np.outer(twice, twice)) if sky else (self.spectral, twice)),
             method="direct",

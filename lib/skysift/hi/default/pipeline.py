@@ -63,20 +63,39 @@ def _labels(cube: Cube, grid: Grid, outlines: list[Outline]) -> SparseLabels:
     return SparseLabels(cube.shape, starts[kept], (stops - starts)[kept], ids[kept])
 
 
-def _sources(
-    cube: Cube, working: Working, scored: Scored, networks: Networks, settings: DefaultSettings
+def _merged(
+    working: Working, scored: Scored, networks: Networks, least: float
+) -> tuple[Scored, dict[int, Outline]]:
+    """Outline the likely candidates, and drop those that are further parts of one source.
+
+    Also returns the outline of each remaining row that has one.
+    """
+    found = scored.candidates
+    rows = np.flatnonzero(scored.reliability >= least)
+    rows = rows[np.argsort(-found.snr[rows], kind="stable")]
+    sources = outline_sources(working, networks, found.centre[rows], found.covariance[rows])
+    kept = np.ones(len(found), bool)
+    for outline, members in sources:
+        kept[rows[members]] = False
+        kept[(found.sign > 0) & outline.holds(found.centre)] = False
+    # A part that holds no candidate of its own repeats the best one of the whole.
+    best = [int(rows[members].min()) for _, members in sources]
+    order = np.concatenate([np.array(best, int), np.flatnonzero(kept)])
+    ranks = np.argsort(order, kind="stable")
+    outlines = {row: sources[at][0] for row, at in enumerate(ranks.tolist()) if at < len(sources)}
+    return scored.only(order[ranks]), outlines
+
+
+def _listed(
+    cube: Cube, grid: Grid, scored: Scored, outlines: dict[int, Outline], settings: DefaultSettings
 ) -> tuple[SparseLabels, np.ndarray]:
-    """Return the labels of the sources, and the row of each one's most reliable candidate."""
-    rows = np.flatnonzero(scored.reliability >= (settings.min_reliability or NEVER))
-    rows = rows[np.argsort(-scored.candidates.snr[rows], kind="stable")]
-    listed = scored.candidates[rows]
-    sources = outline_sources(working, networks, listed.centre, listed.covariance)
-    best = np.array([rows[members].min() for _, members in sources], int)
-    least = settings.min_reliability or automatic_cut(scored.reliability[best])
-    chosen = np.flatnonzero(scored.reliability[best] >= least)
-    labels = _labels(cube, working.grid, [sources[index][0] for index in chosen])
+    """Return the labels of the sources that pass the cuts, and their rows."""
+    rows = np.array(list(outlines), int)
+    chances = scored.reliability[rows]
+    rows = rows[chances >= (settings.min_reliability or automatic_cut(chances))]
+    labels = _labels(cube, grid, [outlines[row] for row in rows])
     kept = (labels.counts > 0) & settings.fits(labels)
-    return labels.select(kept), best[chosen][: len(kept)][kept]
+    return labels.select(kept), rows[: len(kept)][kept]
 
 
 def run(
@@ -93,7 +112,10 @@ def run(
     moments.append(time.perf_counter())
     scored = score_candidates(working, find_candidates(working), networks)
     moments.append(time.perf_counter())
-    labels, rows = _sources(cube, working, scored, networks, settings)
+    # Reliabilities shift a little once each source counts only once.
+    least = 0.7 * (settings.min_reliability or NEVER)
+    scored, outlines = _merged(working, scored, networks, least)
+    labels, rows = _listed(cube, working.grid, scored, outlines, settings)
     moments.append(time.perf_counter())
     known = {"distances": distances, "cosmology": cosmology}
     catalog = measure(cube, labels, prefix="skysift", reliability=scored.reliability[rows], **known)

@@ -1,11 +1,12 @@
 """From the scorer's odds to reliabilities that hold for this cube, and the cut that follows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from skysift.images import Summarised
 
@@ -18,9 +19,13 @@ if TYPE_CHECKING:
 
 #: Candidates are listed down to the first of these reliabilities, and on down to the second for
 #: as long as their mean, which is the catalogue's expected purity, stays at `PURITY` or more.
-ALWAYS, NEVER, PURITY = 0.5, 0.15, 0.93
+ALWAYS, NEVER, PURITY = 0.5, 0.2, 0.93
 _LOWEST_SCORE = -6.0
-_GRID = np.linspace(-8, 16, 97)
+_GRID = np.linspace(-12, 16, 113)
+#: The corrections to the log odds that are tried, and the spread expected of them.
+_OFFSETS, _OFFSET_SPREAD = np.linspace(-4, 2, 31), 0.6
+_SLOPES, _SLOPE_SPREAD = np.linspace(0.5, 1.4, 10), 0.12
+_LOWEST_FITTED = -3.0  # The many candidates below would magnify any slight skew of the noise.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,13 +36,24 @@ class Scored(Summarised):
     ----------
     scores : numpy.ndarray
         The network's log odds.
-    reliability : numpy.ndarray
-        The chance that each is a galaxy; 0 for those of the flipped cube.
+    expected : float
+        The number of galaxies in a cube of this size at which those odds hold.
     """
 
     candidates: Candidates
     scores: np.ndarray
-    reliability: np.ndarray
+    expected: float
+
+    @cached_property
+    def reliability(self) -> np.ndarray:
+        """The chance that each is a galaxy; 0 for those of the flipped cube."""
+        positive, chances = self.candidates.sign > 0, np.zeros(len(self.scores))
+        chances[positive] = calibrate(self.scores[positive], self.scores[~positive], self.expected)
+        return chances
+
+    def only(self, rows: np.ndarray) -> "Scored":
+        """Return some of the candidates, whose reliabilities then follow from them alone."""
+        return Scored(self.candidates[rows], self.scores[rows], self.expected)
 
     def summary(self) -> dict[str, object]:
         sides = {"cube": self.candidates.sign > 0, "flipped cube": self.candidates.sign < 0}
@@ -68,22 +84,39 @@ def _distinct(candidates: Candidates, beam: np.ndarray) -> np.ndarray:
     return kept
 
 
+def _fitted_chances(positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
+    """Average the chances over the offsets and slopes of the log odds that the signs allow.
+
+    False candidates are as often negative as positive, so at odds r a candidate is negative one
+    time in r + 2.
+    """
+    offsets, slopes = (part.reshape(-1, 1) for part in np.meshgrid(_OFFSETS, _SLOPES))
+    fits = -0.5 * ((offsets / _OFFSET_SPREAD) ** 2 + ((slopes - 1) / _SLOPE_SPREAD) ** 2).ravel()
+    # Absorption is negative whatever its score.
+    negatives = 0.995 / (2 + np.exp(offsets + slopes * _GRID)) + 0.0025
+    for scores, chances in ((positive, 1 - negatives), (negative, negatives)):
+        counts = np.histogram(scores, np.append(_GRID, np.inf) - np.diff(_GRID)[0] / 2)[0]
+        fits += np.log(chances) @ (counts * (_GRID >= _LOWEST_FITTED))
+    return softmax(fits) @ expit(offsets + slopes * _GRID)
+
+
 def calibrate(positive: np.ndarray, negative: np.ndarray, expected: float) -> np.ndarray:
     """Return the reliability of each positive candidate, from the scores of both signs.
 
     The odds are first scaled from the number of galaxies that training would lead one to have
-    ``expected`` in this volume to the number that it seems to hold. Noise and artefacts are as
-    often negative as positive, so where the flipped cube then has more candidates of some score
-    than the odds allow for, as many more positive ones are taken to be false.
+    ``expected`` in this volume to the number that it seems to hold, and then fitted to the balance
+    of signs. Where the flipped cube still has more candidates of some score than the odds allow
+    for, as many more positive ones are taken to be false.
     """
     shift = 0.0
     for _ in range(20):
         shift = np.log(min((expit(positive + shift).sum() + 1) / (expected + 1), 4))
-    chances = expit(positive + shift)
+    positive, negative = positive + shift, negative + shift
+    curve = _fitted_chances(positive, negative)
+    chances = np.interp(positive, _GRID, curve)
 
     def near(scores: np.ndarray) -> np.ndarray:
-        places = np.clip(scores + shift, _GRID[0], _GRID[-1])
-        return np.exp(-0.5 * ((_GRID[:, None] - places) / 1.5) ** 2)
+        return np.exp(-0.5 * ((_GRID[:, None] - np.clip(scores, _GRID[0], _GRID[-1])) / 1.5) ** 2)
 
     weights = near(positive)
     allowed = weights @ (1 - chances)
@@ -91,19 +124,15 @@ def calibrate(positive: np.ndarray, negative: np.ndarray, expected: float) -> np
     spoilt = np.minimum(excess / (weights @ chances + 2), 1)
     # A higher score is never made less reliable than a lower one.
     spoilt = np.minimum.accumulate(np.where(_GRID < 0, np.interp(0, _GRID, spoilt), spoilt))
-    return chances * (1 - np.interp(positive + shift, _GRID, spoilt))
+    return np.interp(positive, _GRID, curve * (1 - spoilt))
 
 
 def score_candidates(working: Working, candidates: Candidates, networks: Networks) -> Scored:
-    """Score candidates, keep the best of those that overlap, and give each a reliability."""
+    """Score candidates, and keep the best of those that overlap."""
     scores = networks.score(candidates.features)
     order = np.argsort(-scores, kind="stable")[: np.sum(scores > _LOWEST_SCORE)]
     order = order[_distinct(candidates[order], working.beam)]
-    candidates, scores = candidates[order], scores[order]
-    positive, reliability = candidates.sign > 0, np.zeros(len(scores))
-    expected = networks.density * working.voxels
-    reliability[positive] = calibrate(scores[positive], scores[~positive], expected)
-    return Scored(candidates, scores, reliability)
+    return Scored(candidates[order], scores[order], networks.density * working.voxels)
 
 
 def automatic_cut(reliability: np.ndarray) -> float:

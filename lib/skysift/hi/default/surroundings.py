@@ -12,7 +12,7 @@ SKY_REACH = 16
 
 _Y, _X = np.mgrid[-SKY_REACH : SKY_REACH + 1, -SKY_REACH : SKY_REACH + 1].reshape(2, -1)
 _RADII = np.hypot(_Y, _X)
-_RINGS = [np.flatnonzero((_RADII > a) & (_RADII <= b)) for a, b in ((2, 5), (5, 9), (9, 16))]
+_RINGS = [np.flatnonzero((a < _RADII) & (b >= _RADII)) for a, b in ((2, 5), (5, 9), (9, 16))]
 _ANGLES = np.arange(32)[:, None] * np.pi / 16
 _ALONG = _X * np.cos(_ANGLES) + _Y * np.sin(_ANGLES)
 _ACROSS = _Y * np.cos(_ANGLES) - _X * np.sin(_ANGLES)
