@@ -89,6 +89,7 @@ def recovery(maps, models):
 
 
 def measurements(maps, model):
+    pooled = []
     for contrast, beams in [(0.5, 1), (0.5, 2), (0.5, 3), (1, 1), (2, 2)]:
         ratios, pulls = [], []
         for _, sky, added in injected(maps, contrast, beams):
@@ -110,6 +111,11 @@ def measurements(maps, model):
             f"{np.median(abs(np.array(ratios) - 1), axis=0).round(2)}; {np.mean(pulls):.0%} of "
             "widths within their error"
         )
+        pooled += ratios
+    print(
+        f"all {len(pooled)}: over the truth {np.median(pooled, axis=0).round(2)}, median absolute "
+        f"error {np.median(abs(np.array(pooled) - 1), axis=0).round(2)}"
+    )
 
 
 def noise(models):

@@ -177,3 +177,15 @@ def test_real_maps_have_astropys_pixels_and_positions(shared_data):
         np.testing.assert_array_equal(sky.data, values)
         expected = WCS(header, fix=False).celestial.pixel_to_world(17, 90)
         assert sky.pixel_to_world(17, 90).separation(expected) < 1 * u.mas
+
+
+def test_a_frame_that_a_filter_left_is_blank(map_of):
+    y, x = np.indices((40, 56))
+    smooth = 9 + np.sin(x / 5) * np.cos(y / 7) + y / 40
+    framed = smooth.copy()
+    framed[:2], framed[:, -1] = -2 * smooth[:2], -2 * smooth[:, -1]
+    sky = map_of(framed)
+    np.testing.assert_array_equal(sky.data, np.where((y < 2) | (x == 55), np.nan, smooth))
+    assert np.isnan(sky.data[1:4, 53:]).sum() == 5
+    assert np.isfinite(read_map(sky.sources[0], blank=None).data).all()
+    assert np.isfinite(map_of(smooth).data).all()

@@ -9,6 +9,7 @@ from .arrays import Box, LazyArray, slabs
 STAND_INS = (0.0, -1.0, -99.0, -999.0, -9999.0, -32768.0)
 SOLID = 7  # Where 0 is also a real level, only squares this wide are blank.
 _FULL_SCAN_PIXELS = 2**24
+FRAME, FRAME_STEP = 4, 15  # A frame's greatest depth, and its step over those further in.
 
 
 def _solid(flags: np.ndarray, side: int) -> np.ndarray:
@@ -58,16 +59,53 @@ def _is_level(value: float, levels: np.ndarray, counts: np.ndarray) -> bool:
     return bool(counts[nearest] >= 5 and abs(levels[nearest] - value) <= 1.5 * step)
 
 
-class MapValues(LazyArray):
-    """A lazy map in which ``stand_ins`` and infinities are NaN, and logarithms are undone."""
+def find_frame(data: Any) -> Box | None:
+    """Return the map inside its frame, if it has one: outer lines that a filter left untreated.
 
-    def __init__(self, source: Any, stand_ins: dict[float, bool], base: float | None) -> None:
-        self.source, self.stand_ins, self.base = source, stand_ins, base
+    They end in a step, along most of an edge, that is far steeper than any beam allows.
+    """
+    lines = 2 * FRAME + 1
+    if min(data.shape) < 4 * lines or data.dtype.kind != "f":
+        return None
+    edges = data[:lines], data[-lines:][::-1], data[:, :lines].T, data[:, -lines:].T[::-1]
+    depths = []
+    for edge in edges:
+        usable = np.isfinite(edge).all(axis=0)
+        steps = abs(np.diff(edge[:, usable] / np.float64(2), axis=0))
+        usual = np.median(steps, axis=1) if usable.mean() > 0.5 else np.zeros(len(steps))
+        inner = [usual[k + 1 :] for k in range(FRAME)]
+        cut = [k + 1 for k, at in enumerate(inner) if at.all() and usual[k] / FRAME_STEP > at.max()]
+        depths.append(max(cut, default=0))
+    inside = (slice(depths[2 * k], data.shape[k] - depths[2 * k + 1]) for k in range(2))
+    return tuple(inside) if any(depths) else None
+
+
+class MapValues(LazyArray):
+    """A lazy map in which logarithms are undone.
+
+    Infinities, ``stand_ins`` and whatever lies outside the box ``inside`` are NaN.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        stand_ins: dict[float, bool],
+        base: float | None,
+        inside: Box | None = None,
+    ) -> None:
+        self.source, self.stand_ins, self.base, self.inside = source, stand_ins, base, inside
         self.shape, self.dtype = source.shape, source.dtype
         if stand_ins or base:
             self.dtype = np.result_type(source.dtype, np.float64 if base else np.float32)
 
     def _read(self, box: Box) -> np.ndarray:
+        values = self._values(box)
+        for axis, (part, kept) in enumerate(zip(box, self.inside or (), strict=False)):
+            at = np.arange(part.start, part.stop, part.step)
+            values.swapaxes(0, axis)[(at < kept.start) | (at >= kept.stop)] = np.nan
+        return values
+
+    def _values(self, box: Box) -> np.ndarray:
         if any(self.stand_ins.values()):
             y0, x0 = (max(part.start - SOLID, 0) for part in box)
             block = self._convert(self.source[y0 : box[0].stop + SOLID, x0 : box[1].stop + SOLID])

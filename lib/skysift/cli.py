@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .errors import InputError
 from .notebook_files import Notebook, bundled, copy_notebooks
+from .publishing import command as exporting
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     lab.add_argument("folder", nargs="?", type=Path, default=Path("skysift-notebooks"))
+    exporting.add_command(commands)
     return parser
 
 
@@ -99,6 +101,8 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         if given.command == "lab":
             _lab(given.folder, others)
+        elif given.command == "export":
+            exporting.run(parser.parse_args(arguments))
         elif given.notebook is None:
             print(given.usage())
             return 0 if given.help else 2

@@ -15,7 +15,7 @@ from astropy.wcs.utils import proj_plane_pixel_scales
 from numpy.typing import DTypeLike
 
 from .arrays import Box, new_array, slabs
-from .blanks import MapValues, find_stand_ins
+from .blanks import MapValues, find_frame, find_stand_ins
 from .errors import InputError
 from .files import PathLike
 from .fitsio import open_image
@@ -233,7 +233,7 @@ def read_map(
         Replaces BUNIT. Logarithmic units such as ``"log(cm-2)"`` are made linear.
     blank : float, "auto" or None
         A value that marks blanks besides NaN. ``"auto"`` takes 0, -1, -99, -999, -9999 or -32768
-        for one if it fills whole areas.
+        for one if it fills whole areas, and blanks a thin frame that ends in a sharp step.
     wcs : astropy.wcs.WCS, optional
         Replaces the header's sky coordinates.
     """
@@ -264,7 +264,12 @@ def read_map(
     facts["blanks"] = " and ".join(["NaN", *(f"{value:g}" for value in stand_ins)])
     if stand_ins and blank == "auto":
         facts["blanks"] += " (it fills whole areas; give blank=None if it is a real value)"
-    data = MapValues(stored, stand_ins, base)
+    inside = None
+    if blank == "auto" and not header.get("NANBLANK"):
+        inside = find_frame(MapValues(stored, stand_ins, None))
+    if inside:
+        facts["frame"] = "outer lines that end in a sharp step are blank; blank=None keeps them"
+    data = MapValues(stored, stand_ins, base, inside)
     sky = SkyMap(data, wcs, unit, beam, facts=facts, cards=cards, sources=(pixels.path,))
     facts.update(describe_geometry(sky))
     return sky

@@ -210,7 +210,7 @@ def _identify(data: Any) -> tuple[tuple, tuple] | None:
     how: object
     sources: list[Any]
     if isinstance(data, MapValues):
-        how, sources = (data.stand_ins, data.base), [data.source]
+        how, sources = (data.stand_ins, data.base, data.inside), [data.source]
     elif isinstance(data, Arranged):
         how, sources = data.axes, [data.source]
     elif isinstance(data, Difference):

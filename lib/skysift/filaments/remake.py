@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from ..modelfiles import save_model
-from ..training import Muon, Schedule, train
+from ..training import Schedule, muon_and_adam, train
 from .curriculum import batch_at
 from .features import Preprocessing
 from .unet import DenseUNet
@@ -30,12 +30,7 @@ def remake(folder: Path, *, steps: int = STEPS, seed: int = 0, device: str = "au
     """
     torch.manual_seed(seed)
     network = DenseUNet(**NETWORK).to(memory_format=torch.channels_last)  # type: ignore
-    kernels: list[torch.Tensor] = []
-    others: list[torch.Tensor] = []
-    for name, parameter in network.named_parameters():
-        hidden = parameter.dim() > 1 and not name.startswith("head")
-        (kernels if hidden else others).append(parameter)
-    optimizers = [Muon(kernels, lr=0.008, decay=0.03), torch.optim.Adam(others, lr=1.5e-3)]
+    optimizers = muon_and_adam(network)
     checkpoint = folder / f"checkpoint-{steps}-{seed}.safetensors"
     batches = partial(batch_at, seed=seed)
     losses = train(
