@@ -134,7 +134,10 @@ def measure(sky: SkyMap, seg: Segmentation, **options: Any) -> QTable:
 
 
 def _frame(sky: SkyMap) -> str | None:
-    return None if sky.wcs is None else sky.pixel_to_world(0, 0).frame.name
+    if sky.wcs is None:
+        return None
+    frame = sky.pixel_to_world(0, 0).frame
+    return f"{frame.name} {getattr(frame, 'equinox', '')}".strip()
 
 
 def _notes(sky: SkyMap, table: QTable, sign: int) -> list[str]:
