@@ -14,7 +14,7 @@ from ..parameters import suggest
 from .catalog import measure
 from .distances import hubble_distances, read_distances
 from .finding import Found
-from .labels import SparseLabels, find_runs
+from .labels import SparseLabels, find_runs, labels_at
 from .levelling import Levelled, level
 from .sofia.linking import join_runs
 from .sofia.memory import Budget, Derived, MemoryLimit
@@ -85,17 +85,6 @@ def flat_positions(marked: np.ndarray, box: Box, shape: tuple[int, ...]) -> np.n
 def touching(shape: tuple[int, ...], positions: np.ndarray) -> SparseLabels:
     """Label the groups that ascending flat positions form by sharing faces."""
     return join_runs(shape, *find_runs(positions, shape[2]), _FACES)
-
-
-def labels_at(shape: tuple[int, ...], positions: np.ndarray, ids: np.ndarray) -> SparseLabels:
-    """Return the label cube that has these ids at these distinct flat positions."""
-    order = np.lexsort((positions, ids))
-    # Setting the labels a whole cube apart keeps a run from passing from one to another.
-    size = int(np.prod(shape))
-    starts, lengths = find_runs(positions[order] + ids[order].astype(np.int64) * size, shape[2])
-    run_ids, starts = np.divmod(starts, size)
-    order = np.argsort(starts)
-    return SparseLabels(shape, starts[order], lengths[order], run_ids[order])
 
 
 class _Reversed(LazyArray):

@@ -11,10 +11,11 @@ import numpy as np
 from skysift.arrays import Box
 from skysift.cubes import Cube
 from skysift.hi.finding import Found
+from skysift.hi.labels import labels_at
 from skysift.hi.levelling import Levelled
-from skysift.hi.searching import Candidates, flat_positions, labels_at, run_search, touching
-from skysift.hi.sofia.memory import Derived, MemoryLimit, in_threads, progress_label
-from skysift.tiling import Tile, tiles
+from skysift.hi.searching import Candidates, flat_positions, run_search, touching
+from skysift.hi.sofia.memory import Derived, MemoryLimit, progress_label
+from skysift.tiling import Tile, run_pieces, tiles
 
 from .calibration import FluxTest, calibrate
 from .settings import MtoSettings
@@ -86,7 +87,7 @@ def search(levelled: Levelled, settings: MtoSettings) -> Candidates:
     side = min(max(room, 32), _LARGEST_WINDOW)
     sizes = [math.ceil(length / math.ceil(length / side)) for length in data.shape]
     windows = tiles(data.shape, sizes, smoother.reach)
-    results = in_threads(searcher.window, windows, label=progress_label("Max-tree", data.shape))
+    results = run_pieces(searcher.window, windows, label=progress_label("Max-tree", data.shape))
     objects: list[_Objects] = []
     waiting: list[Voxels] = []
     for channels, layer in itertools.groupby(windows, lambda tile: tile.core[0]):

@@ -18,8 +18,8 @@ from skysift.errors import InputError
 from skysift.hi.finding import Found
 from skysift.hi.levelling import Levelled
 from skysift.hi.searching import Candidates, FinderSettings, flat_positions, run_search, touching
-from skysift.hi.sofia.memory import Derived, MemoryLimit, in_threads, progress_label
-from skysift.tiling import Tile, tiles, worker_count
+from skysift.hi.sofia.memory import Derived, MemoryLimit, progress_label
+from skysift.tiling import Tile, run_pieces, tiles, worker_count
 
 from .inputs import compressed, resampled
 from .models import TrainedVNet, read_vnet
@@ -136,7 +136,7 @@ def search(
     workers = min(worker_count(), len(strips))
     with threads_shared_by(workers):
         label = progress_label("V-Net", cube.shape)
-        parts = itertools.chain(*in_threads(searcher.strip, strips, label=label, workers=workers))
+        parts = itertools.chain(*run_pieces(searcher.strip, strips, label=label, workers=workers))
     positions, logits = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(positions)
     labels = touching(cube.shape, positions[order])

@@ -12,7 +12,8 @@ from skysift.cubes import Cube
 from skysift.errors import InputError
 from skysift.hi.boxes import label_array
 from skysift.hi.finding import Found
-from skysift.hi.searching import flat_positions, labels_at
+from skysift.hi.labels import labels_at
+from skysift.hi.searching import flat_positions
 from skysift.vetting import Decisions
 
 
