@@ -52,9 +52,12 @@ def prepare(simulated):
 
 def masks(co, noises, model):
     raw = filaments.segment(co, model=model)
-    return {"model alone": raw} | {
-        f"noise from {kind}": tracers.reject_noise(raw, co, noise) for kind, noise in noises.items()
-    }
+    found = {"model alone": raw}
+    for kind, noise in noises.items():
+        found[f"noise from {kind}"] = tracers.reject_noise(raw, co, noise)
+    if "cubes" in noises:
+        found["from cubes, min_snr=3"] = tracers.reject_noise(raw, co, noises["cubes"], min_snr=3)
+    return found
 
 
 def pure_noise(seeds, names):

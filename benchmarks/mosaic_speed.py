@@ -1,16 +1,20 @@
 """Time the mosaic of 37 tiles of Hi-GAL's size and header, beside reproject_and_coadd.
 
     python benchmarks/mosaic_speed.py SCRATCH_FOLDER [--count 37] [--only skysift reproject]
+    python benchmarks/mosaic_speed.py SCRATCH_FOLDER --only notebook
 
-The tiles hold a simulated sky whose value is known everywhere. They need 1.3 GB in the folder,
+The tiles hold a simulated sky whose value is known everywhere. They need 1.5 GB in the folder,
 where they are kept for the next run, and the mosaic 1.1 GB. Each program runs in a process of its
 own, and its time includes reading the tiles and writing the mosaic.
 
 reproject is not given the tiles that cross the seam of the grid. For each of those it would
 transform every pixel in the tile's rows all round the plane, which is as much work as 29 tiles.
+
+"notebook" runs all of 01_data_prep on the tiles, with the crests of their waves for a catalogue.
 """
 
 import argparse
+import os
 import sys
 import time
 from pathlib import Path
@@ -43,6 +47,7 @@ def make_tile(path, number):
     header = tile_header(number)
     values = sky_at(*WCS(header).wcs_pix2world(*np.indices(SHAPE, float)[::-1], 0))
     values[:, :20] = values[:, -20:] = values[500:506, 1000:1006] = np.nan
+    fits.writeto(mask_of(path), np.uint8(values > 3.9e21), header, overwrite=True)
     fits.writeto(path, values, header)
 
 
@@ -61,6 +66,20 @@ def run_reproject(paths, folder):
         [str(path) for path in paths], header, reproject_function=reproject_interp
     )
     fits.writeto(folder / "reproject.fits", values, header, overwrite=True)
+
+
+def run_notebook(paths, folder):
+    from skysift import headless, open_run
+
+    given = {"tile_paths": paths, "mask_paths": [mask_of(path) for path in paths], "k": 10}
+    headless.run_notebook("data_prep", given | {"preset": "paper", "output_dir": folder / "run"})
+    run = open_run(folder / "run")
+    print(run.record["timings"])
+    print(f"the folds' shares differ by up to {run.balance.meta['spread']:.2%}")
+
+
+def mask_of(path):
+    return path.with_name(f"mask_{path.name}")
 
 
 def crosses_seam(number):
@@ -93,16 +112,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--count", type=int, default=37)
-    programs = {"skysift": run_skysift, "reproject": run_reproject}
-    parser.add_argument("--only", nargs="*", choices=programs, default=list(programs))
+    programs = {"skysift": run_skysift, "reproject": run_reproject, "notebook": run_notebook}
+    parser.add_argument("--only", nargs="*", choices=programs, default=["skysift", "reproject"])
     parser.add_argument("--worker", choices=programs, help=argparse.SUPPRESS)
     given = parser.parse_args()
     paths = [given.folder / f"nh2C_mosaic{number:02d}.fits" for number in range(given.count)]
     if given.worker:
-        kept = [p for n, p in enumerate(paths) if given.worker == "skysift" or not crosses_seam(n)]
-        wall, cpu = time.perf_counter(), time.process_time()
+        kept = [
+            p for n, p in enumerate(paths) if given.worker != "reproject" or not crosses_seam(n)
+        ]
+        wall, cpu = time.perf_counter(), sum(os.times()[:4])
         programs[given.worker](kept, given.folder)
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        wall, cpu = time.perf_counter() - wall, sum(os.times()[:4]) - cpu
         print(f"{len(kept)} tiles in {wall:.1f} s, {cpu:.1f} s of CPU")
         return
     given.folder.mkdir(parents=True, exist_ok=True)

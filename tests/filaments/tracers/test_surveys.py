@@ -207,6 +207,7 @@ def test_the_notebook_on_tiles_with_the_cohrs_header(cohrs_files, tmp_path):
     run_notebook("05", given | {"output_dir": tmp_path / "out"})
     run = skysift.open_run(tmp_path / "out")
     assert u.isclose(run.co.beam.major, 36 * u.arcsec)
-    assert np.mean(run.filaments["coherence"] == "coherent") > 0.4
+    planted = np.isin(simulated.truth["kind"], ["coherent", "CO only"]).sum()
+    assert np.sum(run.filaments["coherence"] == "coherent") > 0.75 * planted
     _, value, chance = run.comparison[4]
     assert value > 0.6 > 0.2 > chance

@@ -104,3 +104,12 @@ def test_a_brighter_cloud_in_a_few_stretches_does_not_break_the_chain():
     lines = follow_line(spectra, np.ones(80, bool))
     assert lines.chained.all()
     np.testing.assert_allclose(lines.channel, 20, atol=0.4)
+
+
+@pytest.mark.parametrize("offset", [1, 10])
+def test_a_raised_baseline_is_no_line_and_does_not_widen_one(offset):
+    raised = np.random.default_rng(0).normal(offset, 1, size=(40, 80))
+    assert np.isfinite(follow_line(raised, np.ones(80, bool)).channel).mean() < 0.1
+    lines = follow_line(raised + 12 * line(10, 3).ravel(), np.ones(80, bool))
+    assert lines.chained.all()
+    assert lines.fwhm == pytest.approx(6, rel=0.1)

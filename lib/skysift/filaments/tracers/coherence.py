@@ -54,6 +54,9 @@ def smooth_spectra(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     best = np.abs(at_one / at_two - ratio**2).argmin()
     correlation = np.concatenate([trials[best, :0:-1], trials[best]])
     noise = np.maximum(noise / np.sqrt(at_two[best]), 1e-6 * np.abs(excess).max() + 1e-300)
+    # A stripe from a bad baseline is raised in every channel. Lines seldom reach the low quartile.
+    baseline = np.quantile(excess, 0.25, axis=1) + noise / MAD_TO_SIGMA
+    excess = excess - baseline.clip(0)[:, None]
     tried = []
     for sigma in _SMOOTHING:
         taps = gaussian_taps(sigma, round(3.5 * sigma))
