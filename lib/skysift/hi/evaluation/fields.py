@@ -1,13 +1,14 @@
 """The cubes on which finders are trained, tuned and tested."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ...arrays import Box, LazyArray
 from ...cubes import Cube
+from ...errors import InputError
 from ...vetting import Decisions
 from ..finding import Found
 from ..mocks.artefacts import ARTEFACTS
@@ -18,15 +19,6 @@ from ..mocks.truth import SimulatedCube
 from ..sofia.memory import Derived
 from ..vnet.real_sources import add_real_sources
 
-# From about the detection limit at each window's near end, to well above it.
-_MASSES = {
-    "C": (1e8, 2e9),
-    "D": (5e8, 8e9),
-    "E": (1.3e9, 2e10),
-    "F": (2.5e9, 3e10),
-    "G": (4.5e9, 4e10),
-    "H": (9e9, 5e10),
-}
 # No peak of the noise reaches this S/N over its mask.
 _SURE_SNR = 10
 
@@ -64,19 +56,22 @@ def simulated_field(
     shape: tuple[int, int, int],
     *,
     galaxies: int,
-    mass_msun: tuple[float, float] | None = None,
+    mass_msun: tuple[float, float],
+    noise_factor: float = 1.0,
     seed: int = 0,
 ) -> Field:
     """Simulate one of `mocks.APERTIF_WINDOWS`, with every kind of galaxy and artefact.
 
-    By default the masses start near the window's detection limit, so that each has some to find.
+    Masses are log-uniform over `mass_msun`. A `noise_factor` below 1 makes a deeper survey.
     """
-    population = Population(snr=None, mass_msun=mass_msun or _MASSES[window])
+    if window not in APERTIF_WINDOWS:
+        raise InputError(f"window={window!r} must be one of {', '.join(APERTIF_WINDOWS)}.")
+    survey = APERTIF_WINDOWS[window]
     truth = simulate(
         shape,
         galaxies=galaxies,
-        population=population,
-        survey=APERTIF_WINDOWS[window],
+        population=Population(snr=None, mass_msun=mass_msun),
+        survey=replace(survey, noise_mjy=survey.noise_mjy * noise_factor),
         artefacts=ARTEFACTS,
         seed=seed,
     )

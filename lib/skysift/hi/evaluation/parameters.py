@@ -24,21 +24,33 @@ from .tuning import GRIDS, PAPER_SOFIA
 class Preset(NamedTuple):
     """The size of a study. The first four describe the simulated cubes."""
 
-    windows: str
+    masses_msun: dict[str, tuple[float, float]]
+    noise_factor: float
     shape: tuple[int, int, int]
     galaxies: int
-    mass_msun: tuple[float, float] | None
     tuning_trials: int
     vnet: dict[str, Any]
 
 
+# At the paper's depth the far windows show hardly any galaxy, which would waste small cubes. These
+# masses run from about each window's detection limit, at 0.4 times its noise, to well above it.
+_NEAR_THE_LIMIT = {
+    "C": (1e8, 2e9),
+    "D": (5e8, 8e9),
+    "E": (1.3e9, 2e10),
+    "F": (2.5e9, 3e10),
+    "G": (5e9, 4e10),
+    "H": (1e10, 5e10),
+}
+_ENDS = {window: _NEAR_THE_LIMIT[window] for window in "CH"}
+_PAPER_MASSES = dict.fromkeys(_NEAR_THE_LIMIT, (3e8, 2.7e10))
 _SHIPPED = {"start": "default", "learning_rate": 2e-4}
 _PAPER_VNET = {"width": 16, "depth": 5, "kernel": 5, "stride": 1, "patch": (64, 128, 128)}
 _PAPER_VNET |= {"steps": 30_000}
 PRESETS = {
-    "default": Preset("CDEFGH", (128, 136, 136), 25, None, 7, _SHIPPED | {"steps": 100}),
-    "paper": Preset("CDEFGH", (652, 1000, 1600), 300, (3e8, 2.7e10), 12, _PAPER_VNET),
-    "smoke": Preset("CH", (48, 56, 64), 3, None, 1, _SHIPPED | {"steps": 2, "batch_size": 1}),
+    "default": Preset(_NEAR_THE_LIMIT, 0.4, (128, 136, 136), 25, 7, _SHIPPED | {"steps": 100}),
+    "paper": Preset(_PAPER_MASSES, 1.0, (652, 1000, 1600), 300, 12, _PAPER_VNET),
+    "smoke": Preset(_ENDS, 0.4, (48, 56, 64), 3, 1, _SHIPPED | {"steps": 2, "batch_size": 1}),
 }
 _IN_REAL_CUBES = Population(snr=(4, 40), log_snr=True)
 
@@ -118,13 +130,16 @@ class ComparisonParameters(Parameters):
             return int(random.integers(2**63))
 
         def pointing() -> list[Field]:
-            galaxies = self.galaxies or preset.galaxies
-            masses = self.mass_range_msun or preset.mass_msun
             return [
                 simulated_field(
-                    name, preset.shape, galaxies=galaxies, mass_msun=masses, seed=seed()
+                    window,
+                    preset.shape,
+                    galaxies=self.galaxies or preset.galaxies,
+                    mass_msun=self.mass_range_msun or masses,
+                    noise_factor=preset.noise_factor,
+                    seed=seed(),
                 )
-                for name in preset.windows
+                for window, masses in preset.masses_msun.items()
             ]
 
         if not self.cube_paths:

@@ -69,9 +69,10 @@ class Matches(Summarised):
         values = np.nan_to_num(np.asarray(values, float), nan=-np.inf)
         order = np.argsort(-values)
         true, false = np.cumsum(self.is_true[order]), np.cumsum(self.is_false[order])
-        last_of_equals = np.diff(values[order], append=-np.inf) < 0
+        ranked = values[order]
+        last_of_equals = np.append(ranked[1:], -np.inf) < ranked
         counts = true * (last_of_equals & (true >= purity * (true + false)))
-        cut = float(values[order][counts.argmax()]) if counts.any() else math.inf
+        cut = float(ranked[counts.argmax()]) if counts.any() else math.inf
         return cut, self.keep(values >= cut)
 
     def scores(self) -> dict[str, float]:

@@ -40,8 +40,8 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
         "reliability.threshold": [0.9, 0.7, 0.4],
         "scfind.kernelsZ": [(0, 3, 5, 9, 15), (0, 3, 7, 15, 31)],
     },
-    "mto": {"significance": [1e-5, 1e-7, 1e-10, 1e-14], "move_up": [0.2, 0.0, 0.5]},
-    "vnet": {"threshold": [0.5, 0.3, 0.8, 0.95]},
+    "mto": {"significance": [1e-5, 1e-7, 1e-10, 1e-14], "floor_sigma": [2.5, 2.0, 3.0]},
+    "vnet": {"min_score": [9.0, 7.0, 5.0, 11.0, 3.0], "threshold": [0.5, 0.2, 0.8]},
 }
 
 

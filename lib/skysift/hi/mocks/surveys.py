@@ -155,11 +155,16 @@ def _mosaic_pattern(y: np.ndarray, x: np.ndarray, random: np.random.Generator) -
     return np.sqrt(np.median(weight) / weight)
 
 
-#: The six windows of Barkai et al. (2023), nearest first; each is 652 channels deep there. Seven
-#: equal steps cover 1279.9 to 1425.1 MHz, and the first holds the Milky Way. The noise is assumed.
+#: The six windows of the test pointing of Barkai et al. (2023), nearest first, with the top
+#: frequency and the noise of their Table 1. Each is 652 channels deep there.
 APERTIF_WINDOWS = {
-    name: Survey(top_mhz=round(1425.1 - 20.22 * step, 2), noise_mjy=noise, mosaic=True)
-    for step, (name, noise) in enumerate(
-        {"C": 0.6, "D": 0.6, "E": 0.62, "F": 0.65, "G": 0.7, "H": 0.9}.items(), 1
-    )
+    name: Survey(top_mhz=top, noise_mjy=noise, mosaic=True)
+    for name, top, noise in [
+        ("C", 1404.88, 1.46),
+        ("D", 1384.66, 1.49),
+        ("E", 1364.45, 1.51),
+        ("F", 1344.23, 1.53),
+        ("G", 1324.02, 1.91),
+        ("H", 1303.80, 2.43),
+    ]
 }

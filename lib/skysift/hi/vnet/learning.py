@@ -26,14 +26,15 @@ _VALIDATION_BATCHES = 12
 
 def _starting_network(
     start: PathLike | TrainedVNet | None, sizes: dict[str, int], seed: int
-) -> tuple[VNet, dict[str, int]]:
+) -> tuple[VNet, dict[str, int], float]:
+    """Return a network, its sizes and its ``min_score``."""
     if start is None:
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
             network = VNet(**(COMPACT | sizes))
         # Sources fill few voxels; a network that starts by marking half of them learns slowly.
         torch.nn.init.constant_(network.get_parameter("head.bias"), -3)
-        return network, COMPACT | sizes
+        return network, COMPACT | sizes, 0.0
     model = read_vnet(start)
     for name, size in sizes.items():
         if size != model.architecture[name]:
@@ -41,7 +42,7 @@ def _starting_network(
                 f"{name}={size} differs from the starting network's {model.architecture[name]}; "
                 "leave it out, or train from scratch with start=None."
             )
-    return copy.deepcopy(model.network), model.architecture
+    return copy.deepcopy(model.network), model.architecture, model.min_score
 
 
 def train_vnet(
@@ -69,7 +70,8 @@ def train_vnet(
         Any label above 0 marks a source, and all else is taught as noise; `add_real_sources` adds
         a real cube's own galaxies to its mocks. With ``validation``, the best weights are kept.
     start : path, TrainedVNet or "default", optional
-        A network to go on from. It is not changed.
+        A network to go on from. It is not changed, and hands on its ``min_score``. From scratch
+        that is 0, which lets much noise through; `evaluation.tune` finds a better one.
     width, depth, kernel, stride : int, optional
         See `VNet`. By default 16, 3, 3 and 2; the paper's are 16, 5, 5 and 1.
     patch : (channels, y, x)
@@ -91,7 +93,7 @@ def train_vnet(
     pick_device(device)
     given = {"width": width, "depth": depth, "kernel": kernel, "stride": stride}
     sizes = {name: size for name, size in given.items() if size is not None}
-    network, architecture = _starting_network(start, sizes, seed)
+    network, architecture, min_score = _starting_network(start, sizes, seed)
     # Batch normalisation needs more than one value at the lowest level.
     shape = tuple(max(-(-side // network.alignment), 2) * network.alignment for side in patch)
     patches = Patches(examples, shape)
@@ -114,4 +116,4 @@ def train_vnet(
     history = history_table([(epoch * monitor.every, *pair) for epoch, pair in losses])
     training = {"cubes": len(patches.cubes), "sources": len(patches.sources), "steps": steps}
     training |= {"seed": seed, "from_scratch": start is None}
-    return TrainedVNet(network, architecture, training, history)
+    return TrainedVNet(network, architecture, training, history, min_score)

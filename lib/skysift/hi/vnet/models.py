@@ -30,23 +30,27 @@ class TrainedVNet(Summarised):
         What it was trained on, and for how long.
     history : Table
         The Dice loss on training and validation patches as the steps went by.
+    min_score : float
+        The logit that a source must reach, unless the search's settings give another.
     """
 
     network: VNet
     architecture: dict[str, int]
     training: dict[str, Any]
     history: Table
+    min_score: float
 
     def summary(self) -> dict[str, object]:
         count = sum(parameter.numel() for parameter in self.network.parameters())
-        return {**self.architecture, "parameters": f"{count:,}", **self.training}
+        own = {"parameters": f"{count:,}", "min_score": self.min_score}
+        return self.architecture | own | self.training
 
     def save(self, folder: PathLike) -> Path:
         """Write the weights and a JSON card into ``folder``, and return it."""
         # JSON has no NaN.
         rows = [[v if v == v else None for v in row] for row in self.history.as_array().tolist()]
         card = {"architecture": "vnet", "network": self.architecture, "training": self.training}
-        save_model(folder, self.network, card | {"history": rows})
+        save_model(folder, self.network, card | {"min_score": self.min_score, "history": rows})
         return Path(folder)
 
 
@@ -69,8 +73,8 @@ def read_vnet(model: PathLike | TrainedVNet | None = None) -> TrainedVNet:
             network = VNet(**card["network"])
         network.load_state_dict(weights, assign=True)
         network.to(memory_format=torch.channels_last_3d).eval()  # type: ignore[call-overload]
-        history = history_table(card["history"])
-        return TrainedVNet(network, card["network"], dict(card["training"]), history)
+        history, min_score = history_table(card["history"]), float(card["min_score"])
+        return TrainedVNet(network, card["network"], dict(card["training"]), history, min_score)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:200]
         raise InputError(f"{folder} is not a V-Net for H I cubes: {reason}") from None

@@ -35,12 +35,15 @@ class VNetSettings(FinderSettings):
         None is the compact network that skysift ships.
     threshold : float
         The probability above which a voxel is in a mask.
+    min_score : float or None
+        The logit that some voxel of a source must reach. None is the model's own.
     window_channels, window_pixels, overlap_channels, overlap_y, overlap_x : int
         The sliding window, and how much of it its neighbours share.
     """
 
     model: InstanceOf[TrainedVNet] | Path | None = None
     threshold: float = Field(0.5, gt=0, lt=1)
+    min_score: float | None = None
     device: str = "auto"
     window_channels: PositiveInt = 64
     window_pixels: PositiveInt = 128
@@ -142,7 +145,8 @@ def search(
     labels = touching(cube.shape, positions[order])
     scores = np.full(len(labels.boxes), -np.inf, np.float32)
     np.maximum.at(scores, np.repeat(labels.ids - 1, labels.lengths), logits[order])
-    return Candidates(labels, scores)
+    kept = scores >= settings.min_score
+    return Candidates(labels.select(kept), scores[kept])
 
 
 def run(
@@ -154,6 +158,8 @@ def run(
     name = checked.model if isinstance(checked.model, Path) else None
     device = pick_device(checked.device)
     model = read_vnet(None if name == Path("default") else checked.model)
+    if checked.min_score is None:
+        checked = checked.model_copy(update={"min_score": model.min_score})
     network = copy.deepcopy(model.network).to(device).eval()
     searching = partial(search, cube=cube, network=network, device=device, settings=checked)
     found = run_search(

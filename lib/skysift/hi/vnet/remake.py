@@ -15,6 +15,8 @@ from .models import TrainedVNet
 
 STEPS, CUBES = 3500, 80
 SHAPE = (128, 144, 144)
+#: Pure noise, sampled like Apertif, reaches this logit about once in 50 million voxels.
+MIN_SCORE = 9.0
 #: Populations in turn, each with its number of galaxies a cube. Most are near the limit of
 #: detection; the others teach the masks of bright and of large galaxies.
 _FAINT = mocks.Population(snr=(6, 40), log_snr=True, diameter_beams=(0.7, 6))
@@ -72,7 +74,8 @@ def remake(
         device=device,
         checkpoint=checkpoint,
     )
-    trained.training["data"] = "simulated cubes"
+    training = trained.training | {"data": "simulated cubes"}
+    trained = replace(trained, training=training, min_score=MIN_SCORE)
     trained.save(folder)
     checkpoint.unlink(missing_ok=True)
     return trained
