@@ -38,7 +38,7 @@ class Layout:
         require_coordinates(tiles)
         if grid.wcs is None:
             raise InputError("The map that gives the grid has no sky coordinates.")
-        self.tiles, self.grid = tiles, empty_grid(grid.wcs, grid.shape)
+        self.tiles, self.wcs, self.grid = tiles, grid.wcs, empty_grid(grid.wcs, grid.shape)
         self.boxes = [
             (number, box) for number, t in enumerate(tiles) for box in covered_boxes(t, self.grid)
         ]
@@ -241,9 +241,9 @@ def _unit_factors(tiles: list[SkyMap]) -> np.ndarray:
     """Return what turns each tile's values into the first tile's unit."""
     first = tiles[0].unit
     for number, tile in enumerate(tiles):
-        known = first is not None and tile.unit is not None
-        if not (tile.unit.is_equivalent(first) if known else tile.unit is first):
-            units = ("no unit" if x is None else format_unit(x) for x in (first, tile.unit))
+        unit = tile.unit
+        if not (unit is first if unit is None or first is None else unit.is_equivalent(first)):
+            units = ("no unit" if x is None else format_unit(x) for x in (first, unit))
             raise InputError(
                 f"{tile_name(tiles, 0)} has {next(units)} and {tile_name(tiles, number)} has "
                 f"{next(units)}; convert them to one unit, or give unit= if a header is wrong."
@@ -298,7 +298,7 @@ def _check_areas(layout: Layout, arrived: np.ndarray, *, whole: bool) -> str:
 
 
 def _describe(layout: Layout, data: Any, beam: Beam | None, facts: dict[str, str]) -> SkyMap:
-    first, wcs = layout.tiles[0], layout.grid.wcs
+    first, wcs = layout.tiles[0], layout.wcs
     facts["coordinates"] = ", ".join(wcs.wcs.ctype)
     facts["unit"] = "none" if first.unit is None else format_unit(first.unit)
     facts["beam"] = "none" if beam is None else describe_beam(beam)

@@ -32,9 +32,9 @@ def join_masks(sky: SkyMap, masks: Iterable[Any]) -> SkyMap:
         for box, marked in parts:
             if marked.any():
                 joined[box] = joined[box] | marked
-    if missed == len(masks):
+    if not (used := len(masks) - missed):
         raise InputError(f"No mask lies on the map ({len(masks)} given); check the coordinates.")
-    result = sky.derived(joined, f"{len(masks) - missed:,} masks joined")
+    result = sky.derived(joined, f"{used:,} mask{'s' * (used > 1)} joined")
     if missed:
         result.facts["left out"] = f"{missed:,} masks that lie off the map"
     return result

@@ -94,7 +94,7 @@ def show_balance(classes: SkyMap, splits: dict[str, SkyMap]) -> Figure:
     """For each way of folding, draw the folds' shares of each class, and of each longitude."""
     figure = new_figure(WIDTH, 2.8 * len(splits))
     rows = figure.subplots(len(splits), 2, squeeze=False, sharey="col")
-    labelled = along_longitude(classes, area_counts(classes).any(axis=0))
+    labelled = along_longitude(classes, area_counts(classes).sum(axis=0) > 0)
     for (bars, lines), (name, folds) in zip(rows, splits.items(), strict=True):
         balance = fold_balance(classes, folds)
         _paired_bars(bars, np.asarray(balance["fold"]), balance)
@@ -108,7 +108,9 @@ def show_balance(classes: SkyMap, splits: dict[str, SkyMap]) -> Figure:
 def _draw_longitudes(axes: Any, folds: SkyMap, table: np.ndarray) -> None:
     """Draw how many labelled areas each fold has along the map; ``table`` is 0 on the others."""
     k, columns = table.max(), table.shape[1]
-    starts = np.linspace(0, columns, int(np.clip(columns // 4, 1, 36)) + 1).astype(int)
+    starts = np.linspace(0, columns, int(np.clip(columns // 4, min(columns, 8), 36)) + 1).astype(
+        int
+    )
     edges, label = starts * AREA - 0.5, "x (pixel)"
     if folds.wcs is not None:
         along = folds.wcs.wcs.lng

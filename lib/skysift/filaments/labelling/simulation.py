@@ -1,8 +1,10 @@
 """A small simulated survey: overlapping tiles, and a catalogue that misses the faint filaments."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
+from astropy.wcs import WCS
 
 from ...errors import InputError
 from ...maps import SkyMap
@@ -49,11 +51,11 @@ def simulate_survey(
     tiles = []
     for x in np.linspace(size[1] / 2 + 1, shape[1] - size[1] / 2 - 2, count):
         centre = sky.pixel_to_world(x, (shape[0] - 1) / 2 + rng.uniform(-2, 2))
-        wcs = sky.wcs.deepcopy()
+        wcs: WCS = deepcopy(sky.wcs)
         wcs.wcs.crval, wcs.wcs.crpix = [centre.l.deg, centre.b.deg], np.add(size[::-1], 1) / 2
         wcs.wcs.lonpole, wcs.wcs.latpole = 0 if centre.b >= 0 else 180, 90  # north is up
         tiles.append(regrid(sky, empty_grid(wcs, size)))
-    return SimulatedSurvey(tiles, [join_masks(tile, catalogue) for tile in tiles])
+    return SimulatedSurvey(tiles, [join_masks(tile, [catalogue]) for tile in tiles])
 
 
 def simulate_training_data(

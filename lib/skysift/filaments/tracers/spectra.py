@@ -115,7 +115,7 @@ class SpectrumReader:
         middles, radii = self._discs
         anchor = places[len(places) // 2]
         far = anchor.separation(middles) > radii + np.nanmax(anchor.separation(places))
-        near = (self.survey.tiles[k] for k in np.flatnonzero(~far))
+        near = (self.survey.tiles[k] for k in np.flatnonzero(~far).tolist())
         return [(cube, grid_of(cube).world_to_pixel(places)) for cube in near]
 
     def _add(

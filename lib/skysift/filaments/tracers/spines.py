@@ -14,8 +14,9 @@ def spine_lines(sky: SkyMap, found: Catalog, *, branches: bool = False) -> list[
     points = np.column_stack([spines["y"].value, spines["x"].value])
     starts = np.flatnonzero((np.diff(spines["id"]) != 0) | (np.diff(spines["branch"]) != 0)) + 1
     lines = np.split(points, starts)
-    for line in lines if sky.period else ():
-        line[:, 1] = np.unwrap(line[:, 1], period=sky.period)
+    if sky.period:
+        for line in lines:
+            line[:, 1] = np.unwrap(line[:, 1], period=sky.period)
     return lines
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from astropy import units as u
 from astropy.io import fits
 
-from ...arrays import Box
+from ...arrays import Box, box_shape
 from ...beams import common_beam, match_beam
 from ...cubes import Cube, read_cube
 from ...errors import InputError
@@ -162,7 +162,7 @@ def channel_widths(cube: Cube, band: tuple[float, float]) -> np.ndarray:
 
 def _weighted_sum(voxels: Any, weights: np.ndarray, box: Box) -> np.ndarray:
     first, last = np.flatnonzero(weights)[[0, -1]]
-    total, seen = np.float64(0), np.False_
+    total, seen = np.zeros(box_shape(box)), np.zeros(box_shape(box), bool)
     for start in range(first, last + 1, 8):
         channels = slice(start, min(start + 8, last + 1))
         block = voxels[channels, *box]
