@@ -17,12 +17,12 @@ from .blanks import MapValues, find_stand_ins
 from .errors import InputError
 from .files import PathLike
 from .fitsio import FitsArray, open_image
-from .header import given_beam, make_header, read_beam, read_unit, read_wcs
+from .header import given_beam, make_header, read_beam, read_number, read_texts, read_unit, read_wcs
 from .images import Image
 from .maps import ONLY_NAN_CARD, SkyMap, describe_geometry
 from .spectral import SpectralAxis, is_spectral, read_spectral_axis
 
-_STOKES = dict(enumerate(("I", "Q", "U", "V"), 1)) | {
+_STOKES: dict[float, str] = {1: "I", 2: "Q", 3: "U", 4: "V"} | {
     -code: name for code, name in enumerate(("RR", "LL", "RL", "LR", "XX", "YY", "XY", "YX"), 1)
 }
 
@@ -285,6 +285,7 @@ def make_cube(
     written = str(header.get(f"CTYPE{axes[2]}", "")).strip()
     if is_spectral(written):
         spectral, notes = read_spectral_axis(header, axes[2], **spectral_options)
+        spectral.check(data.shape[0])
         facts |= _describe_spectral(spectral, written, data.shape[0])
         facts |= {"assumed": " ".join(notes)} if notes else {}
     else:
@@ -293,7 +294,7 @@ def make_cube(
     scales = None
     if beam is not None and beam_table is not None and "BEAMS" in facts["beam"]:
         scales = _beam_scales(beam_table, beam, data.shape[0])
-    cards = {key: header[key] for key in ("OBJECT", "TELESCOP", "INSTRUME") if key in header}
+    cards = read_texts(header, ("OBJECT", "TELESCOP", "INSTRUME"))
     wcs = _join(celestial, spectral)
     return Cube(
         data, wcs, unit, beam, facts=facts, cards=cards, spectral=spectral, beam_scales=scales
@@ -347,10 +348,10 @@ def _cube_axes(
 
 def _stokes_plane(header: fits.Header, axis: int, wanted: str | None) -> tuple[int, str]:
     length, crpix, crval, step = (
-        float(header.get(f"{key}{axis}", 1)) for key in ("NAXIS", "CRPIX", "CRVAL", "CDELT")
+        read_number(header, f"{key}{axis}", 1) for key in ("NAXIS", "CRPIX", "CRVAL", "CDELT")
     )
-    codes = [round(crval + (pixel + 1 - crpix) * step) for pixel in range(int(length))]
-    names = [_STOKES.get(code, str(code)) for code in codes]
+    codes = [round(crval + (pixel + 1 - crpix) * step, 0) for pixel in range(int(length))]
+    names = [_STOKES.get(code, f"{code:g}") for code in codes]
     name = names[0] if wanted is None and len(names) == 1 else str(wanted or "I").upper()
     if name not in names:
         raise InputError(

@@ -2,18 +2,24 @@
 
 import gzip
 import lzma
+import math
 import shutil
 import warnings
+import zipfile
 import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from astropy.io import fits
+from astropy.io.fits.file import _File
+from astropy.io.fits.hdu.compressed._compression import CfitsioException
 
-from .arrays import Box, FileArray, LazyArray, ScratchFile, new_array, slabs
+from .arrays import Box, FileArray, LazyArray, new_array, slabs
 from .errors import InputError
 from .files import PathLike, atomic_path
+from .header import read_number
+from .scratch import ScratchFile
 
 BLOCK = 2880
 _STORED = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
@@ -21,6 +27,8 @@ _BITPIX = {"b1": 8, "u1": 8, "i1": 16, "i2": 16, "u2": 32, "i4": 32, "f2": -32, 
 _BITPIX |= {"u4": 64, "i8": 64, "u8": 64, "f8": -64}
 _ANCILLARY = ("ERR", "UNC", "VAR", "IVAR", "SIGMA", "WEIGHT", "WHT", "COV", "MASK", "DQ", "RMS")
 _HOLE_PIXELS = 2**16
+_DEFLATE_RATIO = 1032  # No gzip stream unpacks to more than this many times its size.
+_TILE_RATIO = 100_000  # Pixels a byte. Rice and gzip tiles stay a hundred times below it.
 
 
 class FitsArray(LazyArray):
@@ -40,9 +48,9 @@ class FitsArray(LazyArray):
         self.raw, self.shape, self.path, self.hdu = raw, raw.shape, path, hdu
         self.beams: np.ndarray | None = None
         self.scratch: ScratchFile | None = None
-        self.scale, self.zero = float(header.get("BSCALE", 1)), float(header.get("BZERO", 0))
+        self.scale, self.zero = read_number(header, "BSCALE", 1), read_number(header, "BZERO", 0)
         blank = header.get("BLANK")
-        self.blank = blank if isinstance(blank, int | float) else None
+        self.blank = blank if isinstance(blank, int | float) and abs(blank) < 1e38 else None
         self.dtype = raw.dtype
         if raw.dtype.kind != "f" and ((self.scale, self.zero) != (1, 0) or self.blank is not None):
             exact = raw.dtype.itemsize <= 2 and abs(self.zero) <= 2**20 * abs(self.scale)
@@ -51,7 +59,8 @@ class FitsArray(LazyArray):
     def _read(self, box: Box) -> np.ndarray:
         raw = self.raw[box]
         if (self.scale, self.zero) != (1, 0):
-            values = (raw * np.float64(self.scale) + self.zero).astype(self.dtype, copy=False)
+            with np.errstate(over="ignore"):
+                values = (raw * np.float64(self.scale) + self.zero).astype(self.dtype, copy=False)
         else:
             values = raw.astype(self.dtype, copy=isinstance(self.raw, np.ndarray))
         if self.blank is not None:
@@ -76,9 +85,9 @@ def open_image(path: PathLike, hdu: int | str | None = None) -> tuple[FitsArray,
                 array, header = _open_hdu(hdus, _choose(hdus, hdu, path), plain, path)
     except InputError:
         raise
-    except (EOFError, zlib.error, lzma.LZMAError):
+    except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, CfitsioException):
         raise InputError(f"{path} is truncated or damaged: it cannot be unpacked.") from None
-    except (OSError, ValueError, TypeError, KeyError, fits.VerifyError) as error:
+    except (OSError, ValueError, TypeError, KeyError, OverflowError, fits.VerifyError) as error:
         reason = str(error).strip().partition("\n")[0].partition(". ")[0]
         raise InputError(f"{path} is not a FITS file, or is truncated: {reason}") from None
     array.scratch = scratch
@@ -86,15 +95,89 @@ def open_image(path: PathLike, hdu: int | str | None = None) -> tuple[FitsArray,
 
 
 def _unpack(path: Path) -> ScratchFile | None:
-    with path.open("rb") as handle, fits.open(handle, memmap=False) as hdus:
-        file = hdus[0].fileinfo()["file"]
+    """Check what a file's headers claim, and unpack it if it is compressed."""
+    size = path.stat().st_size
+    with path.open("rb") as handle, _File(handle, memmap=False) as file:
         if not file.compression:
+            _require_bytes(path, size, _check_headers(file, path, size))
             return None
-        scratch = ScratchFile()
+        claimed = _check_headers(file, path, 0)
+        if file.compression in ("gzip", "zip"):
+            _refuse_absurd(path, claimed, _DEFLATE_RATIO)
+        scratch = ScratchFile(claimed)
         file.seek(0)
         with scratch.path.open("wb") as out:
             shutil.copyfileobj(file, out)
+    with scratch.path.open("rb") as plain:
+        _check_headers(plain, path, scratch.path.stat().st_size)
     return scratch
+
+
+def _check_headers(file: Any, path: Path, limit: int) -> int:
+    """Check sizes up to the first data that pass byte ``limit``. Return where the first data end.
+
+    Astropy trusts these cards: it would count up to any NAXIS, and step back over a negative size.
+    """
+    start = first_end = 0
+    while file.read(8) in (b"SIMPLE  ", b"XTENSION"):
+        file.seek(start)
+        try:
+            header = fits.Header.fromfile(file)
+        except (OSError, ValueError):  # Astropy says what is wrong, or does without this HDU.
+            break
+        axes = _count(header, "NAXIS", path, most=999)
+        shape = [_count(header, f"NAXIS{axis + 1}", path) for axis in range(axes)]
+        if (bitpix := header.get("BITPIX")) not in _STORED:
+            raise InputError(f"{path} has a damaged header: BITPIX = {bitpix!r}.")
+        extra, groups = _count(header, "PCOUNT", path, 0), _count(header, "GCOUNT", path, 1)
+        if header.get("ZIMAGE") is True:
+            _check_tiles(header, path)
+        size = (math.prod(shape) + extra) * groups * abs(bitpix) // 8 if shape else 0
+        start = file.tell() + size + -size % BLOCK
+        if size:
+            first_end = first_end or file.tell() + size
+            if start > limit:
+                break
+        file.seek(start)
+    return first_end
+
+
+def _count(
+    header: fits.Header, key: str, path: Path, default: int | None = None, most: float = math.inf
+) -> int:
+    value = header.get(key, default)
+    if type(value) is not int or not 0 <= value <= most:
+        found = f"{key} is missing" if value is None else f"{key} = {value!r}"
+        raise InputError(f"{path} has a damaged header: {found}.")
+    return value
+
+
+def _require_bytes(path: Path, size: int, needed: int) -> None:
+    if size < needed:
+        raise InputError(f"{path} is truncated: it has {size:,} of its {needed:,} bytes.")
+
+
+def _refuse_absurd(path: Path, claimed: int, ratio: int) -> None:
+    if claimed > ratio * (size := path.stat().st_size):
+        raise InputError(
+            f"{path} is truncated or has a damaged header: it claims {claimed:,} bytes, "
+            f"and {size:,} cannot unpack to that."
+        )
+
+
+def _check_tiles(header: fits.Header, path: Path) -> None:
+    """Raise unless a tile-compressed image's table can hold what its header claims."""
+    axes = range(1, _count(header, "ZNAXIS", path, most=999) + 1)
+    shape = [_count(header, f"ZNAXIS{axis}", path) for axis in axes]
+    if not (shape and all(shape)):
+        return
+    _refuse_absurd(path, math.prod(shape), _TILE_RATIO)
+    tile = [_count(header, f"ZTILE{k}", path, shape[0] if k == 1 else 1) or 1 for k in axes]
+    tiles = math.prod(-(-size // side) for size, side in zip(shape, tile, strict=True))
+    if tiles != header["NAXIS2"]:
+        raise InputError(
+            f"{path} has a damaged header: it claims {tiles:,} tiles and has {header['NAXIS2']:,}."
+        )
 
 
 def _choose(hdus: fits.HDUList, wanted: int | str | None, path: Path) -> int:
@@ -121,8 +204,7 @@ def _open_hdu(
     place = item.fileinfo()
     tiled = isinstance(item, fits.CompImageHDU)
     needed = place["datLoc"] + (place["datSpan"] - BLOCK if tiled else item.size)
-    if (size := plain.stat().st_size) < needed:
-        raise InputError(f"{path} is truncated: it has {size:,} of its {needed:,} bytes.")
+    _require_bytes(path, plain.stat().st_size, needed)
     raw: Any
     if tiled:
         raw = new_array(item.shape, stored.newbyteorder("="))

@@ -3,6 +3,7 @@
 Each reader returns its value, or None, with a sentence for the user on where it came from.
 """
 
+import math
 import re
 import warnings
 from typing import Any
@@ -11,12 +12,33 @@ import numpy as np
 from astropy import units as u
 from astropy.io import fits
 from astropy.wcs import WCS
+from astropy.wcs.utils import proj_plane_pixel_scales
 from radio_beam import Beam
 
 from .errors import InputError
 from .units import format_unit, parse_unit
 
 _AIPS_BEAM = re.compile(r"BMAJ\s*=\s*(\S+)\s+BMIN\s*=\s*(\S+)\s+BPA\s*=\s*(\S+)")
+_PLACING = re.compile(r"(?:CRVAL|CRPIX|CDELT|CROTA)(\d)|(?:CD|PC|PV)(\d)_\d+|(?:LON|LAT)POLE")
+_SYSTEMS = {"J2000": "FK5", "B1950": "FK4"}
+
+
+def read_number(header: fits.Header, key: str, default: float) -> float:
+    """Return a card's finite number, quoted or not, or the default if it is absent or empty."""
+    value = header.get(key)
+    if value is None or value == "":
+        return default
+    try:
+        if not isinstance(value, bool) and math.isfinite(number := float(value)):
+            return number
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"The header's {key} = {value!r} must be a number.")
+
+
+def read_texts(header: fits.Header, keys: tuple[str, ...]) -> dict[str, Any]:
+    """Return those of these cards that have a value, as text."""
+    return {key: str(header[key]) for key in keys if header.get(key) is not None}
 
 
 def read_wcs(header: fits.Header, axes: list[int]) -> tuple[WCS | None, str]:
@@ -27,6 +49,15 @@ def read_wcs(header: fits.Header, axes: list[int]) -> tuple[WCS | None, str]:
     for key in header["CUNIT*"]:  # Astropy picks the axes before it mends their units.
         if str(header[key]).upper().startswith("DEG"):
             header[key] = "deg"
+    # Wcslib takes its default for a card that is not a plain number, and so moves the map.
+    for key in set(header):
+        if (match := _PLACING.fullmatch(key)) and int(match[1] or match[2] or axes[0]) in axes:
+            if math.isnan(number := read_number(header, key, math.nan)):
+                header.remove(key, remove_all=True)
+            elif isinstance(header[key], str):
+                header[key] = number
+    if system := _SYSTEMS.get(header.get("RADESYS")):
+        header["RADESYS"] = system
     try:
         with warnings.catch_warnings(action="ignore"):
             wcs = WCS(header, naxis=axes)
@@ -42,6 +73,15 @@ def read_wcs(header: fits.Header, axes: list[int]) -> tuple[WCS | None, str]:
     steps = ("CDELT{0}", "CD{0}_1", "CD{0}_2", "PC{0}_1", "PC{0}_2")
     if not all(any(key.format(axis) in header for key in steps) for axis in axes):
         return None, "no pixel size (CDELT or CD) in the header: positions and sizes are in pixels"
+    if abs(wcs.wcs.equinox) > 1e4:
+        raise InputError(f"The header's EQUINOX or EPOCH, {wcs.wcs.equinox:g}, is not a year.")
+    with np.errstate(over="ignore"):
+        sizes = proj_plane_pixel_scales(wcs)
+    if not ((sizes > 1e-15) & (sizes <= 360)).all():
+        raise InputError(
+            f"The header's sky coordinates (WCS) are invalid: pixels of {sizes[0]:.3g} x "
+            f"{sizes[1]:.3g} degrees."
+        )
     return wcs, ", ".join(wcs.wcs.ctype)
 
 

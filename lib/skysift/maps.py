@@ -19,7 +19,7 @@ from .blanks import MapValues, find_frame, find_stand_ins
 from .errors import InputError
 from .files import PathLike
 from .fitsio import open_image
-from .header import given_beam, read_beam, read_unit, read_wcs
+from .header import given_beam, read_beam, read_texts, read_unit, read_wcs
 from .images import Image
 from .tiling import Tile, run_pieces, tiles
 from .units import counts_atoms
@@ -83,7 +83,7 @@ class SkyMap(Image):
     def within_turn(self, x: Any) -> Any:
         """Return the columns of the same places that lie nearest the reference pixel."""
         if self.wcs is not None and (turn := _turn(self.wcs)):
-            return x - turn * np.round((x + 1 - self.wcs.wcs.crpix[0]) / turn)
+            return x - turn * np.round((np.add(x, 1) - self.wcs.wcs.crpix[0]) / turn)
         return x
 
     def world_to_pixel(self, position: SkyCoord) -> tuple[np.ndarray, np.ndarray]:
@@ -250,7 +250,7 @@ def read_map(
     if (wcs := _celestial(wcs)) is not None:
         wcs = wcs.deepcopy()
         centre_reference(wcs, stored.shape[1])
-    cards = {key: header[key] for key in _KEPT_CARDS if key in header}
+    cards = read_texts(header, _KEPT_CARDS)
     if counts_atoms(str(unit or header.get("BUNIT"))):
         cards["SPECIES"] = "H"
     unit, base, facts["unit"] = read_unit(header, unit)

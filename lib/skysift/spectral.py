@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from astropy.wcs import WCS
 from numpy.typing import ArrayLike
 
 from .errors import InputError
+from .header import read_number
 
 LIGHT_SPEED = 299792.458 * u.km / u.s
 HI_FREQUENCY = 1420405751.768 * u.Hz
@@ -27,6 +29,8 @@ _KINDS = {
 }
 _DOPPLER = {"VRAD": u.doppler_radio, "VOPT": u.doppler_optical, "VELO": u.doppler_relativistic}
 _ALGORITHM = re.compile(r"[FWV]2[FWV]|LOG")
+# The letter that ends such an algorithm's code, for each type.
+_SAMPLED = {"FREQ": "F", "VRAD": "F", "VOPT": "W", "WAVE": "W", "VELO": "V"}
 _VELREF_FRAMES = ("LSRK", "BARYCENT", "TOPOCENT", "LSRD", "GEOCENTR", "SOURCE", "GALACTOC")
 # Frames by their first letters, which covers the short forms in CTYPE and VELDEF too.
 _FRAMES = {
@@ -142,6 +146,21 @@ class SpectralAxis:
         lower, upper = (self._frequencies_and_rest(channels + half)[0] for half in (-0.5, 0.5))
         return LIGHT_SPEED * np.log(lower / upper)
 
+    def check(self, channels: int) -> None:
+        """Raise unless so many channels all have a positive frequency and a width."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                ends = [0, channels - 1]
+                widths, first = self.rest_widths(ends), self._frequencies_and_rest(ends)[0]
+            if (np.isfinite(widths) & (widths != 0) & (first > 0)).all():
+                return
+        except ValueError:  # from wcslib
+            pass
+        raise InputError(
+            f"The {self.description} axis, from {self.reference:g} in steps of {self.step:g}, "
+            "is not physical; mend its cards, or pass spectral_unit= if the unit is wrong."
+        )
+
     def starting_at(self, channel: int) -> "SpectralAxis":
         """Return the axis of a cut-out whose first channel is `channel`."""
         return replace(self, reference_channel=self.reference_channel - channel)
@@ -227,7 +246,7 @@ def read_spectral_axis(
 
     spectral = SpectralAxis(
         ctype=ctype,
-        reference_channel=(_number(header, f"CRPIX{axis}") or 0.0) - 1,
+        reference_channel=read_number(header, f"CRPIX{axis}", 0.0) - 1,
         reference=reference * unit,
         step=step * unit,
         rest_frequency=_rest_frequency(header, rest_frequency, notes),
@@ -260,13 +279,15 @@ def _standard_type(
             )
         if name[:4] in ("FREQ", "WAVE"):
             raise InputError(f"convention= is for velocity axes, and this one is {name}.")
-    if name == "FELO":
+    if name[:4] == "FELO":
         name, suffix = "VOPT", "F2W"
     if convention is not None and conventions[convention[:4].upper()] != name:
         return conventions[convention[:4].upper()]
     if suffix in ("TAB", "GRI", "GRA"):
         raise InputError(f"{name}-{suffix} axes are not supported; regrid to even channels.")
     if _ALGORITHM.fullmatch(suffix):
+        if suffix != "LOG" and not suffix[0] != suffix[2] == _SAMPLED[name[:4]]:
+            raise InputError(f"{name}-{suffix} is not a spectral axis of the FITS standard.")
         return f"{name[:4]}-{suffix}"
     if name[:4] != "VELO" or convention is not None:
         return name[:4]
@@ -333,12 +354,12 @@ def _rest_frequency(
         return rest
     for key in ("RESTFRQ", "RESTFREQ", "FREQ0"):
         value = _number(header, key)
-        if value is not None and value >= 1e6:
+        if value is not None and 1e6 <= value < 1e30:
             return value * u.Hz
         if value:
             notes.append(f"{key} = {value:g} cannot be a rest frequency in Hz and is not used.")
     wavelength = _number(header, "RESTWAV")
-    if wavelength is not None and wavelength > 0:
+    if wavelength is not None and 1e-20 < wavelength < 1e3:
         return (wavelength * u.m).to(u.Hz, u.spectral())
     notes.append(
         "No rest frequency, so the line is unknown and there are no H I masses. "

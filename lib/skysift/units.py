@@ -13,10 +13,10 @@ _LOG = re.compile(r"(log_?10|log|lg|dex|ln)(?![a-z0-9])[\s_]*(.*)", re.IGNORECAS
 # What is counted, and which temperature scale is meant, are remarks and not units.
 _REMARKS = re.compile(
     r"[(\[]\s*T[^)\]]*[)\]]|\bT_?(mb|a\*?|r\*?|b)(?![a-z])|\bN\s*\(\s*H_?[2I]?\s*\)"
-    r"|\b(N_?)?H_?[2I]\b|\b(atoms?|molecules?|mol)\b",
+    r"|(?<![a-z])(N_?)?H_?(2(?!\d)|I\b)|\b(atoms?|molecules?|mol)\b",
     re.IGNORECASE,
 )
-_POWER = r"(?:\^|\*\*)?[({]?([+-]?\d+)[)}]?"
+_POWER = r"(?:\^|\*\*)?[({]?([+-]?\d)(?!\d)[)}]?"
 _SCALE = re.compile(r"\s*(?:10(?:\^|\*\*)[({]?([+-]?\d+)[)}]?|(\d+\.?\d*(?:[eE][+-]?\d+)?))")
 _FACTOR = re.compile(rf"([A-Za-z]+)(?:{_POWER})?|(/)|(\()|(\))(?:{_POWER})?|(-)|[\s.*]+")
 
@@ -40,7 +40,10 @@ def parse_unit(text: str) -> tuple[u.UnitBase, float | None]:
     text = re.sub(r"\bkms(?=\^?-1)", "km s", text, flags=re.IGNORECASE)
     unit, at = u.dimensionless_unscaled, 0
     if match := _SCALE.match(text):
-        unit, at = u.Unit(10.0 ** int(match[1]) if match[1] else float(match[2])), match.end()
+        scale = float(f"1e{match[1]}" if match[1] else match[2])
+        if not 1e-100 < scale < 1e100:
+            raise ValueError(f"{match[0]} is no scale")
+        unit, at = u.Unit(scale), match.end()
     outer: list[tuple[u.UnitBase, int]] = []  # what stands before each open bracket
     sign = last = 1
     while at < len(text):
@@ -61,6 +64,8 @@ def parse_unit(text: str) -> tuple[u.UnitBase, float | None]:
         at = match.end()
     if outer:
         raise ValueError("a bracket is not closed")
+    if u.dex in unit.bases or any(abs(power) > 9 for power in unit.powers):
+        raise ValueError("a logarithm out of place, or a power that no map has")
     return unit, base
 
 

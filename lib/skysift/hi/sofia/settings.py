@@ -93,7 +93,15 @@ def _coordinates(text: str) -> tuple[str, ...]:
     return values
 
 
-_ON, _OFF, _TEXT = ("true", _switch), ("false", _switch), ("", str)
+def _path(text: str) -> str:
+    try:
+        Path(text).expanduser()
+    except (RuntimeError, ValueError):
+        raise ValueError("a path; it names a home folder that does not exist") from None
+    return text
+
+
+_ON, _OFF, _PATH = ("true", _switch), ("false", _switch), ("", _path)
 _count, _amount, _share = _number(0, whole=True), _number(0), _number(0, 1)
 _statistic, _range = _choice("mad", "std", "gauss"), _choice("negative", "positive", "full")
 _NOISE = {"statistic": ("mad", _statistic), "fluxRange": ("negative", _range)}
@@ -103,13 +111,13 @@ _PRODUCTS = "CatSQL Noise Filtered Mask Mask2d RawMask Moments Cubelets PV Karma
 _SECTIONS: dict[str, dict[str, tuple[str, Reader]]] = {
     "pipeline": {"verbose": _OFF, "pedantic": _ON, "threads": ("0", _count)},
     "input": {
-        **dict.fromkeys(["data", "gain", "noise", "weights", "mask"], _TEXT),
+        **dict.fromkeys(["data", "gain", "noise", "weights", "mask"], _PATH),
         "region": ("", _box),
         "invert": _OFF,
     },
     "flag": {
         "region": ("", _boxes),
-        "catalog": _TEXT,
+        "catalog": _PATH,
         "radius": ("5", _count),
         "auto": ("false", _choice("false", "true", "channels", "pixels")),
         "threshold": ("5", _level),
@@ -174,7 +182,7 @@ _SECTIONS: dict[str, dict[str, tuple[str, Reader]]] = {
         "autoKernel": _OFF,
         "iterations": ("30", _count),
         "tolerance": ("0.05", _amount),
-        "catalog": _TEXT,
+        "catalog": _PATH,
         "plot": _ON,
         "plotExtra": _OFF,
         "debug": _OFF,
@@ -193,8 +201,8 @@ _SECTIONS: dict[str, dict[str, tuple[str, Reader]]] = {
         "offset": _OFF,
     },
     "output": {
-        "directory": _TEXT,
-        "filename": _TEXT,
+        "directory": _PATH,
+        "filename": ("", str),
         "writeCatASCII": _ON,
         "writeCatXML": _ON,
         **{f"write{product}": _OFF for product in _PRODUCTS.split()},
@@ -231,18 +239,18 @@ def _as_text(value: Any) -> str:
 def _read(key: str, text: str) -> dict[str, Any]:
     """Return the settings that one ``key = text`` line changes."""
     if key in _UNSUPPORTED and text.lower() not in _UNSUPPORTED[key]:
-        raise InputError(f"{key} = {text!r} is not supported and would change the result")
+        raise InputError(f"{key} = {text[:60]!r} is not supported and would change the result")
     if key in _UNSUPPORTED or key.startswith("background."):
         return {}
     name = _OLD_NAMES.get(key, key)
     if name not in _KEYS:
         close = difflib.get_close_matches(key, _KEYS, n=1, cutoff=0.8)
         hint = f" (did you mean {close[0]}?)" if close else ""
-        raise InputError(f"{key!r} is not a supported setting{hint}")
+        raise InputError(f"{key[:60]!r} is not a supported setting{hint}")
     try:
         changed = {name: _KEYS[name][1](text)}
     except ValueError as error:
-        raise InputError(f"{key} = {text!r} should be {error}") from None
+        raise InputError(f"{key} = {text[:60]!r} should be {error}") from None
     # The two keys are one limit in different units, so the later of them wins.
     return changed | {"reliability.fmin": None} if name == "reliability.minSNR" else changed
 
