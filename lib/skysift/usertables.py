@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from astropy import units as u
 from astropy.coordinates import Angle, SkyCoord
+from astropy.io.ascii import InconsistentTableError
 from astropy.table import Table
 
 from .errors import InputError
@@ -47,7 +48,11 @@ class UserTable:
         """Return a column in ``unit``, which is also what a column without a unit is taken in."""
         column = self.table[self._names[name]]
         try:
-            return (self.text(name).astype(float) * (column.unit or unit)).to(unit)
+            if column.dtype.str[1:] == "f8":
+                values = np.where(np.ma.getmaskarray(column), np.nan, np.asarray(column))
+            else:
+                values = self.text(name).astype(float)
+            return (values * (column.unit or unit)).to(unit)
         except ValueError as error:
             raise InputError(f"The {self.title}'s column {column.name}: {error}.") from None
 
@@ -99,4 +104,7 @@ def _read(path: str | os.PathLike[str]) -> Table:
     # Astropy's guessing knows no semicolons, and distrusts a spreadsheet's unnamed last column.
     if heading[-1] in ",;":
         lines = [line.removesuffix(heading[-1]) for line in lines]
-    return Table.read(lines, format="ascii", **({"delimiter": ";"} if ";" in heading else {}))
+    try:
+        return Table.read(lines, format="ascii", **({"delimiter": ";"} if ";" in heading else {}))
+    except InconsistentTableError:
+        raise ValueError("it needs one line of names, then rows with a cell for each.") from None

@@ -70,8 +70,10 @@ def sky_frame(catalog: Table) -> BaseCoordinateFrame | None:
     text = catalog.meta.get("sky_frame" if galaxies else "frame") or catalog.meta.get("FRAME")
     if text:
         name, _, equinox = text.partition(" ")
-        return frame_transform_graph.lookup_name(name)(**({"equinox": equinox} if equinox else {}))
-    if not np.isfinite(column_values(catalog, "ra_icrs" if galaxies else "lon")).any():
+        year = ("B" if name.startswith("fk4") else "J") * equinox[:1].isdigit() + equinox
+        return frame_transform_graph.lookup_name(name)(**({"equinox": year} if year else {}))
+    lon = column_values(catalog, "ra_icrs" if galaxies else "lon")
+    if "frame" in catalog.meta or not np.isfinite(lon).any():
         return None
     if galaxies:
         return ICRS()
@@ -86,9 +88,9 @@ def sky_positions(catalog: Table) -> SkyCoord | None:
     galaxies = kind_of(catalog) == "galaxy"
     names = ("ra_icrs", "dec_icrs") if galaxies else ("lon", "lat")
     lon, lat = (column_values(catalog, name, u.deg) * u.deg for name in names)
-    if not np.isfinite(lon).any():
+    if not np.isfinite(lon).any() or (frame := sky_frame(catalog)) is None:
         return None
-    return SkyCoord(lon, lat, frame="icrs" if galaxies else sky_frame(catalog))
+    return SkyCoord(lon, lat, frame="icrs" if galaxies else frame)
 
 
 class Places:

@@ -147,8 +147,10 @@ def describe(table: Table, name: str, catalog: Table) -> None:
     if frame == "galactic" or "ecliptic" in frame:
         system = "pos.galactic" if frame == "galactic" else "pos.ecliptic"
         world = {"lon": f"{system}.lon", "lat": f"{system}.lat"}
-    else:
+    elif frame:
         world = {"lon": "pos.eq.ra", "lat": "pos.eq.dec"}
+    else:
+        world = {"lon": "pos", "lat": "pos"}
     unit = catalog["f_max" if name == "sources" else "excess"].unit or u.one
     value = next((ucd for ucd, units in _VALUES if unit.is_equivalent(units)), "stat.value")
     for column in table.itercols():

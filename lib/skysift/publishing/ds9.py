@@ -105,7 +105,7 @@ def _ellipses(table: Table, system: str, wcs: WCS | None) -> Iterator[tuple[int,
         directions, sizes, _ = np.linalg.svd(np.nan_to_num(semi_axes))
         major, minor = sizes.T
         angle = np.degrees(np.arctan2(directions[:, 1, 0], directions[:, 0, 0]))
-    for k in np.flatnonzero(np.isfinite(across + up)):
+    for k in np.flatnonzero(np.isfinite(across + up)).tolist():
         number, centre = int(table["id"][k]), f"{across[k]:.7f},{up[k]:.7f}"
         if minor[k] > 0.01:
             axes = f"{major[k]:.3f}{mark},{minor[k]:.3f}{mark}"

@@ -34,7 +34,11 @@ def plain_column(column: Any) -> Column:
     elif kind != "b":
         values = each_text(_as_line, np.where(mask, "", np.fromiter(map(_as_text, values), object)))
     ucd = (getattr(info, "meta", None) or {}).get("ucd")
-    details = {"unit": unit, "meta": {"ucd": ucd} if ucd else None, "copy": False}
+    details = {
+        "unit": None if unit == u.one else unit,
+        "meta": {"ucd": ucd} if ucd else None,
+        "copy": False,
+    }
     details["description"] = one_line(info.description or "") or None
     return MaskedColumn(values, mask=mask, **details) if np.any(mask) else Column(values, **details)
 
@@ -85,7 +89,7 @@ def in_standard_unit(column: Column, standard: str) -> tuple[Column, str]:
         return column, text
     changed = column.copy()
     if isinstance(unit, u.UnitBase) and not isinstance(unit, u.UnrecognizedUnit):
-        for other in (u.CompositeUnit(1, unit.bases, unit.powers), unit.si):
+        for other in (unit, unit.decompose()):
             other = u.CompositeUnit(1, other.bases, other.powers)
             if column.dtype.kind in "fi" and (text := _spelling(other, standard)):
                 changed = changed.astype(float) * unit.to(other)

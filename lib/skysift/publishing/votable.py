@@ -28,8 +28,8 @@ def write_votable(path: Path, sheet: Sheet) -> None:
         xml = XMLWriter(file)
         file.write('<?xml version="1.0" encoding="utf-8"?>\n')
         with xml.tag("VOTABLE", version="1.4", xmlns=_NAMESPACE), xml.tag("RESOURCE"):
-            for name, text in sheet.facts():
-                xml.element("INFO", name=name, value=text)
+            for number, (name, text) in enumerate(sheet.facts()):
+                xml.element("INFO", ID=f"info{number}", name=name, value=text)
             systems = _write_systems(xml, sheet)
             with xml.tag("TABLE", name=sheet.name, nrows=str(len(table))):
                 xml.element("DESCRIPTION", one_line(sheet.title))
