@@ -15,7 +15,7 @@ import numpy as np
 from astropy.table import Table
 from processes import timed
 
-from skysift.filaments.cataloguing import _write_numbers
+from skysift.ecsv import write_ecsv
 from skysift.vetting import Decisions
 
 EXPORT = """
@@ -34,7 +34,7 @@ def repeat(run, folder, rows):
         table = table[row]
         table["id"] += count * copy
         table["lon"][:] = ((table["lon"] + 360 * copy / (copy[-1] + 1)) % 360).round(8)
-        _write_numbers(table[table["id"] <= rows], folder / f"{name}.ecsv")
+        write_ecsv(table[table["id"] <= rows], folder / f"{name}.ecsv")
         print(f"{name}: {(table['id'] <= rows).sum():,} rows of {len(table.columns)} columns")
     Decisions(folder / "decisions.ecsv").record(table, 0, "accept", "A long note. " * 10)
     rng = np.random.default_rng(0)

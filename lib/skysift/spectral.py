@@ -363,7 +363,7 @@ def _rest_frequency(
         return (wavelength * u.m).to(u.Hz, u.spectral())
     notes.append(
         "No rest frequency, so the line is unknown and there are no H I masses. "
-        "Pass rest_frequency='HI' for the 21 cm line."
+        "Pass rest_frequency='HI' for the 21 cm line, or such as '115.271 GHz'."
     )
     return None
 

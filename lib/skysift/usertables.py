@@ -73,14 +73,18 @@ class UserTable:
         except ValueError as error:
             raise InputError(f"The {self.title}'s column {column.name}: {error}.") from None
 
-    def positions(self) -> tuple[SkyCoord, str] | None:
-        """Return each row's place on the sky and the columns that give it, if there are such."""
+    def positions(self, own_frame: Any = None) -> tuple[SkyCoord, str] | None:
+        """Return each row's place on the sky and the columns that give it, if there are such.
+
+        Columns called ``lon`` and ``lat`` are in ``own_frame``, and are not used without one.
+        """
         for name, column in self.table.columns.items():
             if isinstance(column, SkyCoord):
                 return column, name
-        for frame, *names in _POSITIONS:
+        own = [] if own_frame is None else [(own_frame, "lon", "lat")]
+        for frame, *names in [*_POSITIONS, *own]:
             if self.has(*names):
-                lon = self.angles(names[0], u.hourangle if frame == "icrs" else u.deg)
+                lon = self.angles(names[0], u.hourangle if str(frame) == "icrs" else u.deg)
                 lat = self.angles(names[1])
                 columns = ", ".join(self._names[name] for name in names)
                 if (abs(lat) > 90 * u.deg).any() or (abs(lon) > 360 * u.deg).any():

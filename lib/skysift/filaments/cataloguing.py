@@ -1,6 +1,5 @@
 """The filament catalogue."""
 
-import csv
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import numpy as np
 from astropy.table import QTable
 
+from ..ecsv import write_ecsv
 from ..errors import InputError
-from ..files import PathLike, atomic_path
+from ..files import PathLike
 from ..images import Summarised
 from ..maps import SkyMap, as_map
 from .columns import DESCRIPTIONS, FLAGS, observed_columns, spine_table
@@ -53,19 +53,8 @@ class Catalog(Summarised):
         """Write ``filaments.ecsv``, ``spines.ecsv`` and ``filament_ids.fits`` in ``folder``."""
         folder = Path(folder)
         self.ids.write(folder / "filament_ids.fits")
-        _write_numbers(self.table, folder / "filaments.ecsv")
-        _write_numbers(self.spines, folder / "spines.ecsv")
-
-
-def _write_numbers(table: QTable, path: Path, rows: int = 50_000) -> None:
-    """Write ECSV in parts: astropy would hold the plane's 20 million values as strings at once."""
-    with atomic_path(path) as partial:
-        table[:0].write(partial, format="ascii.ecsv")
-        with partial.open("a", newline="") as file:
-            writer = csv.writer(file, delimiter=" ", lineterminator="\n")
-            for start in range(0, len(table), rows):
-                part = table[start : start + rows].columns.values()
-                writer.writerows(zip(*(np.asarray(c).tolist() for c in part), strict=True))
+        write_ecsv(self.table, folder / "filaments.ecsv")
+        write_ecsv(self.spines, folder / "spines.ecsv")
 
 
 def check_inputs(sky: SkyMap, distance: Any = None, conversion_factor: Any = None) -> None:
@@ -134,10 +123,9 @@ def measure(sky: SkyMap, seg: Segmentation, **options: Any) -> QTable:
 
 
 def _frame(sky: SkyMap) -> str | None:
-    if sky.wcs is None:
-        return None
-    frame = sky.pixel_to_world(0, 0).frame
-    return f"{frame.name} {getattr(frame, 'equinox', '')}".strip()
+    # A WCS that astropy has no frame for, such as SLON and SLAT, gives plain angles.
+    frame = getattr(sky.wcs and sky.pixel_to_world(0, 0), "frame", None)
+    return None if frame is None else f"{frame.name} {getattr(frame, 'equinox', '')}".strip()
 
 
 def _notes(sky: SkyMap, table: QTable, sign: int) -> list[str]:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from .features import Preprocessing
+from .filters import without_rims
 from .learning.detector import NetworkDetector
 from .learning.student import MinMaxFeatures
 from .learning.trained import TrainedModel
@@ -49,6 +50,8 @@ class DenseDetector(NetworkDetector):
                 network(inputs.permute(0, 3, 1, 2))[0, 0].sigmoid_()[:height, :width].cpu().numpy()
                 for network in self.networks
             ]
+        if isinstance(self.preprocessing, Preprocessing):  # A student must follow its teacher.
+            answers = [without_rims(answer, np.isfinite(block)) for answer in answers]
         if len(answers) == 1:
             return answers[0]
         mean, folds, core = np.mean(answers, axis=0), self.held_out(window), window.tile.inner

@@ -4,6 +4,7 @@ import numba
 import numpy as np
 
 SPIKE_RATIO = 50.0
+RIM = 3
 
 
 def gaussian_taps(sigma: float, radius: int) -> np.ndarray:
@@ -69,6 +70,21 @@ def over_windows(combine: np.ufunc, image: np.ndarray, size: tuple[int, int]) ->
                 image, length = combine(image[:-length], image[length:]), 2 * length
         image = np.asarray(result).T
     return image
+
+
+def without_rims(probability: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """Return the probability, which within `RIM` pixels of an edge may not exceed that further in.
+
+    A slope that ends at an edge looks like half a ridge. Filaments that run off the edge stay, and
+    so do islands that are too thin to have an inside.
+    """
+
+    def around(combine: np.ufunc, image: np.ndarray) -> np.ndarray:
+        return over_windows(combine, np.pad(image, RIM), (2 * RIM + 1, 2 * RIM + 1))
+
+    inside = around(np.logical_and, valid)
+    highest = around(np.maximum, probability * inside)
+    return np.where(around(np.logical_or, inside), np.minimum(probability, highest), probability)
 
 
 @numba.njit(cache=True, nogil=True)

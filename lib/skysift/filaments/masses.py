@@ -19,11 +19,6 @@ from ..usertables import UserTable
 #: Mass per hydrogen molecule, with helium and metals.
 MASS_PER_H2 = 2.8 * (constants.m_p + constants.m_e)
 PER_CM2 = u.cm**-2
-_POSITION_COLUMNS = [
-    ("galactic", "glon", "glat"),
-    ("galactic", "l", "b"),
-    *(("icrs", *pair.split()) for pair in ("ra dec", "raj2000 dej2000", "ra_icrs de_icrs")),
-]
 
 
 def read_factor(factor: Any) -> u.Quantity:
@@ -121,19 +116,15 @@ def _is_image(path: str | os.PathLike[str]) -> bool:
 
 
 def _read_table(source: UserTable, sky: SkyMap) -> QTable:
-    frames = [
-        *_POSITION_COLUMNS,
-        (sky.pixel_to_world(0, 0).frame.replicate_without_data(), "lon", "lat"),
-    ]
-    frame = next((item for item in frames if source.has(*item[1:])), None)
-    if not source.has("distance") or not (frame or source.has("id")):
+    found = source.positions(sky.pixel_to_world(0, 0).frame.replicate_without_data())
+    if not source.has("distance") or not (found or source.has("id")):
         raise source.lacks("the column distance, and l and b, ra and dec, lon and lat, or id")
     distance = source.numbers("distance", u.kpc)
     if (distance <= 0).any():
         raise InputError(f"The distance table holds {np.nanmin(distance)}; it must be positive.")
     known = np.isfinite(distance)
     table = QTable({"distance": distance[known]})
-    if frame is None:
+    if found is None:
         ids = source.numbers("id", u.one).value[known]
         if len(source.table.colnames) > 2 and not source.has("x", "y"):
             raise source.lacks(
@@ -145,11 +136,10 @@ def _read_table(source: UserTable, sky: SkyMap) -> QTable:
             )
         table["id"] = ids.astype(int)
         return table
-    lon = source.angles(frame[1], u.hourangle if frame[1].startswith("ra") else u.deg)[known]
-    lat = source.angles(frame[2])[known]
-    if not (np.isfinite(lon) & (abs(lat) <= 90 * u.deg)).all():
+    position = found[0][known]
+    if not np.isfinite(position.spherical.lon.deg + position.spherical.lat.deg).all():
         raise InputError("Each row of the distance table needs a longitude and a valid latitude.")
-    table["position"] = SkyCoord(lon, lat, frame=frame[0])
+    table["position"] = position
     table["radius"] = (
         source.numbers("radius", u.deg)[known]
         if source.has("radius")
