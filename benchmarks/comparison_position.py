@@ -15,7 +15,7 @@ from skysift.filaments import comparison, learning
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("networks", type=Path)
-    parser.add_argument("--epochs", type=int, default=16)
+    parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--seed", type=int, default=1)
     given = parser.parse_args()
     data = comparison.simulate_position_plane((320, 1024), seed=given.seed)

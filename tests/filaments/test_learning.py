@@ -57,7 +57,7 @@ def test_the_latent_network_has_the_authors_size():
 @pytest.mark.parametrize("width", [2, pytest.param(64, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("architecture", learning.PAPER_ARCHITECTURES)
 def test_a_training_step_reaches_every_weight(architecture, width, data, tmp_path):
-    step = {"steps_per_epoch": 1, "folds": 1, "batch_size": 4, "validation_share": 0}
+    step = {"steps_per_epoch": 2, "folds": 1, "batch_size": 4, "validation_share": 0}
     moved, still = (
         fit(
             data,
@@ -93,7 +93,9 @@ def test_the_latent_matrix_product_is_the_convolution():
 def test_shifted_windows_do_not_join_opposite_edges():
     torch.manual_seed(0)
     tokens = torch.rand(1, 256, 16, requires_grad=True)
-    learning.build_network("swin-unet", 2).encoders[0][1](tokens)[0, 2].square().sum().backward()
+    block = learning.build_network("swin-unet", 2).encoders[0][1]
+    block.merge.reset_parameters()
+    block(tokens)[0, 2].square().sum().backward()
     seen = tokens.grad.abs().sum(-1).view(16, 16).nonzero().tolist()
     assert seen == [[y, x] for y in range(2) for x in range(2, 6)]
 
@@ -251,6 +253,18 @@ def test_folds_are_found_by_sky_position(data, model):
     found = model.test_folds(replace(data.sky, wcs=wcs)).data
     np.testing.assert_array_equal(found[:, 30:], data.folds.data[:, :-30])
     assert not found[:, :30].any()
+
+
+def test_positions_beyond_the_training_map_are_reported(data, model):
+    wcs = data.sky.wcs.deepcopy()
+    wcs.wcs.crpix[0] += 115
+    here, moved = (
+        filaments.segment(sky, model=model, stride=32).facts
+        for sky in (data.sky, replace(data.sky, wcs=wcs))
+    )
+    assert "position" not in here
+    assert moved["position"].startswith("48% of the map")
+    assert moved["held out"].startswith("50% of the map")
 
 
 def test_tiles_units_and_zero_level_do_not_matter(data, model):

@@ -42,7 +42,7 @@ EFFORTS = {
         (0.05, 0.1, 0.2, 0.5),
         5,
         150,
-        training={"epochs": 4, "decay_every": 3},
+        training={"epochs": 4, "decay_every": 3, "batch_size": 16},
     ),
     "paper": Effort((1792, 8192), 5, 1, 4_000_000, (0.025, 0.05, 0.1, 0.2, 0.4, 0.8), 100, 20_000),
 }

@@ -71,7 +71,7 @@ def show_p_values(tests: Table) -> Figure:
     for test in tests:
         y, x = rows.index(test["first"]), columns.index(test["second"])
         cells[y, x] = np.sign(test["difference"]) * (test["p_value"] < 0.05)
-        text = f"{test['p_value']:.4f}"
+        text = f"{test['p_value']:.4f}" if np.isfinite(test["p_value"]) else "no test"
         if np.isfinite(test["paper_p_value"]):
             text += f"\n(paper {test['paper_p_value']:.4f})"
         axes.text(x, y, text, ha="center", va="center", fontsize="small")

@@ -19,7 +19,7 @@ from ...modelfiles import WEIGHTS
 from ...resuming import Journal
 from ...tiling import Tile, run_pieces, tiles, worker_count
 from ...training import Batch, Schedule, muon_and_adam, train
-from ..filters import blank_spikes
+from ..filters import blank_spikes, gaussian_taps, local_mean
 from ..models import STRIDE, Window, load_detector
 from ..sampling import to_model_grid
 from ..segmentation import stored_precision
@@ -38,9 +38,12 @@ from .trained import (
     write_trained,
 )
 
-STEPS = 2000
+STEPS = 6000
 FIELD = 256  #: The side of the squares that the teacher labels.
-STEPS_A_FIELD, MAX_FIELDS = 40, 600
+MAX_FIELDS = 600
+#: Squares are smoothed by Gaussians of these sigmas in turn, since a map of up to 4.5 pixels a beam
+#: reaches the student as it is.
+BLURS = (0, 0.6, 0, 1.0, 0)
 CROP, BATCH = 96, 4
 CHECK = 192  #: The side of the square that is kept from the student, to check it on.
 STUDENT = {"outputs": 1, "widths": [24, 40, 56], "depths": [1, 1, 2]}
@@ -57,12 +60,16 @@ class _Field(Window):
         return tuple(at[y.clip(0, height - 1), x.clip(0, width - 1)] for at in self.places)
 
 
-def _field(sky: SkyMap, grid: SkyMap, box: Box, turn: int, hidden: Box | None) -> _Field:
+def _field(sky: SkyMap, grid: SkyMap, box: Box, number: int, hidden: Box | None) -> _Field:
     values = blank_spikes(grid.block(box))
     y, x = np.mgrid[box]
     if hidden is not None:
         rows, columns = (np.arange(part.start, part.stop) for part in hidden)
         values[np.isin(y, rows) & np.isin(x, columns)] = np.nan
+    if blur := BLURS[number % len(BLURS)]:
+        valid = np.isfinite(values)
+        values = np.where(valid, local_mean(values, valid, gaussian_taps(blur, 4)), np.nan)
+    turn = number % 8
     places = Window(sky, grid, Tile(box, box)).on_map(*np.indices(values.shape))
     square = SkyMap(turned(values, turn))
     return _Field(sky, square, square.tiles()[0], tuple(turned(at, turn) for at in places))
@@ -81,7 +88,7 @@ def distill(
 ) -> TrainedModel:
     """Write to ``folder`` one dense network that imitates ``teacher``, and return it.
 
-    The teacher labels squares of ``sky``, turned at random, at ``stride``; no labels are needed.
+    The teacher labels squares of ``sky``, turned and smoothed, at ``stride``; it needs no labels.
     The student learns the mean of a teacher's folds, and takes positions if the teacher does.
     One square is kept from it. Its `agreement` there with the teacher at stride 1 goes into its
     card. The labelled squares and the student are saved as they grow in ``checkpoints``, from
@@ -99,7 +106,8 @@ def distill(
     detector.areas = None
     grid = to_model_grid(sky, detector.model_pixel(sky))
     rng = np.random.default_rng(seed)
-    check, boxes = _choose_boxes(grid, min(math.ceil(steps / STEPS_A_FIELD), MAX_FIELDS), rng)
+    count = min(math.ceil(steps ** (2 / 3) / 5), MAX_FIELDS)
+    check, boxes = _choose_boxes(grid, count, rng)
     rounding = stored_precision(sky)
     digest = hashlib.sha256((model.folder / WEIGHTS).read_bytes())
     for box in boxes:
@@ -107,9 +115,9 @@ def distill(
     place = sky.wcs and sky.wcs.to_header_string()
     store = checkpoint_folder(checkpoints, [card, digest.hexdigest(), place, steps, stride, seed])
 
-    def lesson(box: Box, turn: int, hidden: Box | None = check) -> np.ndarray:
+    def lesson(box: Box, number: int, hidden: Box | None = check) -> np.ndarray:
         """Return ``(y, x, n)``: the student's inputs, the teacher's answer, and its weight."""
-        field = _field(sky, grid, box, turn, hidden)
+        field = _field(sky, grid, box, number, hidden)
         values = field.grid.data
         codes = detector.codes(field, *np.indices(values.shape))
         parts = [features(values, rounding), *([] if codes is None else [codes])]
@@ -118,7 +126,7 @@ def distill(
 
     journal = Journal(store).open() if store else nullcontext()
     with journal, detector.shared_by(min(worker_count(), len(boxes))):
-        jobs = [(box, k % 8) for k, box in enumerate(boxes)]
+        jobs = [(box, k) for k, box in enumerate(boxes)]
         lessons = list(run_pieces(lambda job: lesson(*job), jobs, label="labelling"))
     student = seeded_network(card, seed)
     if model.features is not None:

@@ -32,13 +32,15 @@ class PositionCode:
 
     def at(self, sky: SkyMap, y: ArrayLike, x: ArrayLike) -> np.ndarray:
         """Return the codes of these pixels, shaped ``(..., 2)``. They stop at 0 and 1."""
-        span = np.maximum(np.subtract(self.high, self.low), 1e-9)
-        codes = (_angles(sky, y, x) - self.low) / span
-        return np.nan_to_num(codes).clip(0, 1).astype(np.float32)
+        return self._unbounded(sky, y, x).clip(0, 1).astype(np.float32)
 
     def share_beyond(self, sky: SkyMap, y: ArrayLike, x: ArrayLike) -> float:
-        """Return the share of these pixels whose code stops at 0 or 1."""
-        return float(np.isin(self.at(sky, y, x), (0, 1)).any(axis=-1).mean())
+        """Return the share of these pixels that lie over 2% of its range outside the code."""
+        return float((abs(self._unbounded(sky, y, x) - 0.5) > 0.52).any(axis=-1).mean())
+
+    def _unbounded(self, sky: SkyMap, y: ArrayLike, x: ArrayLike) -> np.ndarray:
+        span = np.maximum(np.subtract(self.high, self.low), 1e-9)
+        return np.nan_to_num((_angles(sky, y, x) - self.low) / span)
 
 
 def require_galactic(sky: SkyMap) -> None:

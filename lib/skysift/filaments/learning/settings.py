@@ -27,7 +27,7 @@ PAPER_ARCHITECTURES = (
 )
 DENSE_ARCHITECTURES = ("dense", "fine-tuned")
 ARCHITECTURES = (*PAPER_ARCHITECTURES, *DENSE_ARCHITECTURES)
-_USUAL_RATES = {"swin-unet": 2e-3, "dense": 1e-3, "fine-tuned": 2e-4}
+_USUAL_RATES = {"swin-unet": 3e-3, "dense": 1e-3, "fine-tuned": 2e-4}
 
 
 def _known(name: str) -> str:

@@ -11,6 +11,8 @@ TOKEN = 2  #: Pixels along the side of a token.
 WINDOW = 4  #: Tokens along the side of an attention window.
 STAGES = 4
 HEAD_WIDTH = 32
+#: Adam moves a weight by about its rate each step, too slowly for a bias that is a logit.
+BIAS_GAIN = 30
 
 
 class _SwinBlock(nn.Module):
@@ -31,6 +33,9 @@ class _SwinBlock(nn.Module):
         self.perceptron = nn.Sequential(
             nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
+        for layer in (self.merge, self.perceptron[2]):  # A new block changes nothing.
+            for weights in layer.parameters():
+                nn.init.zeros_(weights)
         self.bias = nn.Parameter(torch.zeros(self.heads, (2 * window - 1) ** 2))
         nn.init.trunc_normal_(self.bias, std=0.02)
         # The tables are not stored with the weights, so they must be real on the meta device too.
@@ -53,7 +58,7 @@ class _SwinBlock(nn.Module):
         tokens = self.project(self.before_attention(x).index_select(1, self.order))
         parts = tokens.view(len(x), windows, size, 3, self.heads, -1).permute(3, 0, 1, 4, 2, 5)
         query, key, value = parts.unbind()
-        bias = self.bias[:, self.offsets].masked_fill(self.apart, -torch.inf)
+        bias = (BIAS_GAIN * self.bias)[:, self.offsets].masked_fill(self.apart, -torch.inf)
         scores = (query @ key.mT) * query.shape[-1] ** -0.5 + bias
         mixed = (scores.softmax(-1) @ value).transpose(2, 3).reshape(x.shape)
         x = x + self.merge(mixed.index_select(1, self.back))
@@ -98,7 +103,7 @@ class SwinUNet(nn.Module):
         first = max(3 * width // 2, 16)
         stages = [(first * 2**k, PATCH // TOKEN // 2**k) for k in range(STAGES)]
         self.embed = nn.Sequential(
-            _Gather(PATCH, TOKEN), nn.Linear(TOKEN**2, first), nn.LayerNorm(first)
+            nn.InstanceNorm2d(1), _Gather(PATCH, TOKEN), nn.Linear(TOKEN**2, first)
         )
         self.encoders = nn.ModuleList(_stage(*stage) for stage in stages)
         self.downs = nn.ModuleList(
