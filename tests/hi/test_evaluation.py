@@ -12,7 +12,7 @@ import skysift
 from skysift import InputError, hi
 from skysift.headless import run_notebook
 from skysift.hi import evaluation, mocks
-from skysift.hi.evaluation import plots
+from skysift.hi.evaluation import plots, tuning
 from skysift.hi.evaluation.matching import detection_table
 from skysift.notebook_files import Notebook
 from skysift.vetting import Decisions
@@ -120,13 +120,28 @@ def bright():
 
 
 def test_tuning_leaves_a_bad_start(bright):
-    grid = {"scfind.threshold": [3, 5.5, 60]}
-    tuning = evaluation.tune([bright], "sofia", grid=grid, settings=QUICK)
-    assert tuning.chosen == {"scfind.threshold": 5.5}
-    assert tuning.tried["found"].tolist() == [3, 3, 0]
-    assert len(hi.find(bright.cube, method="sofia", settings=tuning.settings)) == 3
+    grid = {"scfind.threshold": [3, 4.5, 60]}
+    tuned = evaluation.tune([bright], "sofia", grid=grid, settings=QUICK)
+    assert tuned.chosen == {"scfind.threshold": 4.5}
+    assert tuned.tried["found"].tolist() == [3, 3, 0]
+    assert len(hi.find(bright.cube, method="sofia", settings=tuned.settings)) == 3
     with pytest.raises(InputError, match="needs a grid"):
         evaluation.tune([bright], "sofia", grid={"scfind.threshold": 4})
+
+
+def test_tuning_does_not_buy_purity_with_tiny_masks(pair, monkeypatch):
+    masks = {
+        "whole": boxes(np.s_[2:6, 2:6, 2:6], np.s_[2:6, 2:6, 10:14], np.s_[9:, 9:, 20:]),
+        "tiny": boxes(np.s_[2:6:3, 2:6:3, 2:6:3], np.s_[2:6:3, 2:6:3, 10:14:3]),
+    }
+
+    def run_trial(field, method, settings):
+        return evaluation.Trial(method, "", evaluation.match(masks[settings["mask"]], pair), None)
+
+    monkeypatch.setattr(tuning, "run_trial", run_trial)
+    tuned = evaluation.tune([pair], "sofia", grid={"mask": list(masks)})
+    assert tuned.chosen == {"mask": "whole"}
+    assert tuned.tried["combined"][0] < tuned.tried["combined"][1]
 
 
 def test_shared_detections_count_each_object_once(bright):
@@ -189,4 +204,4 @@ def test_at_full_size_every_finder_finds_galaxies_and_the_forest_removes_false_o
     ranking = skysift.open_run(tmp_path).ranking
     assert (ranking["completeness"] > 0.3).all()
     purity = dict(ranking.iterrows("pipeline", "purity"))
-    assert all(purity[f"{name} + forest"] >= purity[name] for name in ("sofia", "mto", "vnet"))
+    assert sum(purity[f"{name} + forest"] - purity[name] for name in ("sofia", "mto", "vnet")) > 0

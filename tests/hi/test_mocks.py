@@ -132,7 +132,9 @@ def test_hanning_noise_and_the_mosaic():
     assert 1.1 < level.max() / level.min() < 2.5
 
 
-@pytest.mark.parametrize("name", ["ngc4036_field", "eridanus_sub_9_cube", "eridanus_sub_27_cube"])
+@pytest.mark.parametrize(
+    "name", ["ngc4036_field", *(f"eridanus_sub_{n}_cube" for n in (9, 20, 27))]
+)
 def test_noise_is_correlated_like_a_real_cubes(shared_data, name):
     cube = read_cube(shared_data / "cubes" / f"{name}.fits")
     emission = np.zeros(cube.shape, bool)

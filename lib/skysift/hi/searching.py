@@ -62,7 +62,7 @@ class FinderSettings(BaseModel):
         extents = np.diff(labels.boxes)[..., 0]
         low = [self.min_channels, self.min_pixels, self.min_pixels]
         high = [most or np.inf for most in (self.max_channels, self.max_pixels, self.max_pixels)]
-        return ((extents >= low) & (extents <= high)).all(axis=1)
+        return np.asarray(((extents >= low) & (extents <= high)).all(axis=1))
 
 
 class Candidates(NamedTuple):

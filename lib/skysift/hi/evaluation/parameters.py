@@ -119,7 +119,7 @@ class ComparisonParameters(Parameters):
             # A parameter file's inputs and outputs belong to one cube.
             keys = (key for key in own.changed if not key.startswith(("input.", "output.")))
             sofia = {key: own[key] for key in (*keys, *GRIDS["sofia"])}
-        starts = {"sofia": sofia, "vnet": {"device": self.device}}
+        starts: dict[str, dict[str, Any]] = {"sofia": sofia, "vnet": {"device": self.device}}
         return {method: dict(starts.get(method, {})) for method in self.methods}
 
     def fields(self) -> tuple[list[Field], list[Field]]:
@@ -149,7 +149,7 @@ class ComparisonParameters(Parameters):
         }
         decisions = Decisions(self.decisions_path) if self.decisions_path else None
         unique = len({path.stem for path in cubes}) == len(cubes)
-        training, test = [], []
+        training, test = list[Field](), list[Field]()
         for number, (path, cube) in enumerate(cubes.items(), 1):
             name = path.stem if unique else f"{number} {path.stem}"
             finds = [find(cube, method=m, settings=s) for m, s in self.finders().items()]
@@ -173,8 +173,10 @@ class ComparisonParameters(Parameters):
     def _read(self, path: Path) -> Cube:
         """Open a cube, and refuse it before any search if it cannot take the mocks."""
         cube = read_cube(path, beam=self.beam, unit=self.unit, rest_frequency=self.rest_frequency)
+        options = self._insertion(cube)
+        options["galaxies"] = 1
         try:
-            insert(cube, **self._insertion(cube) | {"galaxies": 1})
+            insert(cube, **options)
         except InputError as error:
             raise InputError(f"{path.name}: {error}") from None
         return cube

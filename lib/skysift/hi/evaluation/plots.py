@@ -125,7 +125,7 @@ def plot_venn(trials: Sequence[Trial]) -> Figure:
             middle = centres.mean(axis=0)
             at = middle + (centres[members].mean(axis=0) - middle) * (1.3 + 0.4 * members.sum())
             shared = count[frozenset(np.array(names)[members].tolist())]
-            axes.text(*at, str(shared), ha="center", va="center")
+            axes.text(at[0], at[1], str(shared), ha="center", va="center")
     return _legend(figure)
 
 
@@ -174,7 +174,8 @@ def plot_completeness(results: Mapping[str, Matches], *, edges: ArrayLike = SNR_
         table = table[table["galaxies"] > 0]
         middles = np.sqrt(table["snr_from"] * table["snr_to"])
         (line,) = axes.plot(middles, table["completeness"], marker=".", **_style(name))
-        axes.fill_between(middles, table["lower"], table["upper"], color=line.get_c(), alpha=0.12)
+        colour = line.get_color()
+        axes.fill_between(middles, table["lower"], table["upper"], color=colour, alpha=0.12)
     axes.set_xticks(edges, [f"{edge:g}" for edge in np.asarray(edges)])
     axes.minorticks_off()
     axes.set_ylim(-0.03, 1.03)

@@ -114,7 +114,7 @@ def shared_detections(trials: Sequence[Trial], kind: str) -> Counter[frozenset[s
             for label, own, true_id in trial.matches.detections.iterrows("id", "type", "true_id")
             if own == kind
         }
-        same, first = DisjointSet(partners), {}
+        same, first = DisjointSet(partners), dict[int, tuple[str, int]]()
         links = _peak_links(here) if kind == "false" else []
         links += [(key, first.setdefault(true, key)) for key, true in partners.items() if true]
         for one, other in links:

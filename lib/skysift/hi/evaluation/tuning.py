@@ -44,6 +44,10 @@ GRIDS: dict[str, dict[str, list[Any]]] = {
     "vnet": {"min_score": [9.0, 7.0, 5.0, 11.0, 3.0], "threshold": [0.5, 0.2, 0.8]},
 }
 
+# The combined score also rewards masks that shrink to a few voxels, so settings must keep this
+# share of the first one's IoU. That is summed over the matches, lest faint finds count against it.
+_LEAST_OVERLAP = 0.5
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tuning(Summarised):
@@ -79,6 +83,8 @@ def tune(
 ) -> Tuning:
     """Vary one setting at a time, keeping each gain, until no single change helps.
 
+    A gain in the combined score is refused if the masks lose half of their summed IoU.
+
     Parameters
     ----------
     fields : list of Field or SimulatedCube
@@ -110,10 +116,11 @@ def tune(
     def merit(place: tuple[int, ...]) -> tuple[float, ...]:
         own = scores[place]
         if purity is None:
-            return (own["combined"],)
+            return (own["overlap"] >= _LEAST_OVERLAP * scores[start]["overlap"], own["combined"])
         return (min(own["purity"], purity) if own["found"] else 0, own["found"], own["purity"])
 
-    best, last = (0,) * len(grid), None
+    start = best = (0,) * len(grid)
+    last = None
     while best != last:
         last = best
         for axis, values in enumerate(grid.values()):
@@ -121,7 +128,9 @@ def tune(
                 place = (*best[:axis], at, *best[axis + 1 :])
                 if place not in scores and len(scores) < most_trials:
                     trials = [run_trial(cube, method, fixed | chosen(place)) for cube in cubes]
-                    scores[place] = pool([trial.matches for trial in trials]).scores()
+                    matches = pool([trial.matches for trial in trials])
+                    overlap = float(matches.detections["iou"][matches.is_true].sum())
+                    scores[place] = matches.scores() | {"overlap": overlap}
             best = max(scores, key=merit)
     names = ("found", "false", "completeness", "purity", "iou", "combined")
     rows = [

@@ -206,4 +206,5 @@ class Population:
 
 
 def log_uniform(ends: tuple[float, float], count: int, random: np.random.Generator) -> np.ndarray:
-    return np.exp(random.uniform(*np.log(ends), count))
+    low, high = np.log(ends)
+    return np.exp(random.uniform(low, high, count))

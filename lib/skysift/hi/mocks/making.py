@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import astropy.units as u
 import numpy as np
 from astropy.table import QTable
 
@@ -160,7 +159,7 @@ def _populate(
     depth, height, width = cube.shape
     middle = np.column_stack([np.arange(depth), np.tile([height / 2, width / 2], (depth, 1))])
     band = Sites(cube, middle, distance_mpc)
-    beam_arcsec = float(np.sqrt(cube.beam.major * cube.beam.minor).to_value(u.arcsec))
+    beam_arcsec = band.beam_arcsec
     shapes: list[Any]
     masses = snr = None
     if not isinstance(source, Population):

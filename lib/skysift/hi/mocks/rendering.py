@@ -29,6 +29,7 @@ class Sites:
         if cube.beam is None:
             raise InputError("Mock galaxies need the cube's beam; pass beam= to read_cube.")
         self.places, self.shape = places, cube.shape
+        self.beam_arcsec = float(np.sqrt(cube.beam.major * cube.beam.minor).to_value(u.arcsec))
         z, y, x = places.T
         axes = pixel_axes(celestial, x, y)
         self.to_pixels = np.linalg.inv(axes)

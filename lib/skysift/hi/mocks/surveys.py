@@ -73,8 +73,8 @@ class Survey:
             )
         if not 0 <= self.continuum_share < 1:
             raise InputError(f"continuum_share={self.continuum_share} must be from 0 to below 1.")
-        sides = np.shape(self.pixel_correlation)
-        if self.pixel_correlation is not None and [side % 2 for side in sides] != [1, 1]:
+        sides = (1, 1) if self.pixel_correlation is None else np.shape(self.pixel_correlation)
+        if [side % 2 for side in sides] != [1, 1]:
             raise InputError(f"pixel_correlation has shape {sides}; it needs two odd sides.")
 
     @classmethod

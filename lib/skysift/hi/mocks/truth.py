@@ -1,7 +1,7 @@
 """A cube with mock galaxies, and the truth behind it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
 import astropy.units as u
@@ -74,7 +74,7 @@ class Overlaid(LazyArray):
         # The elements of `out` at which each stamp starts and stops, rounding up.
         low = np.maximum(-((start - self._starts) // step), 0)
         high = np.minimum(-((start - self._stops) // step), box_shape(box))
-        for index in np.flatnonzero((high > low).all(axis=1)):
+        for index in np.flatnonzero((high > low).all(axis=1)).tolist():
             first = start + low[index] * step - self._starts[index]
             part = tuple(map(slice, first, first + (high[index] - low[index]) * step, step))
             out[tuple(map(slice, low[index], high[index]))] += self.stamps[index][1][part]
@@ -121,7 +121,7 @@ def draw_galaxies(
             "diameter_arcsec": diameters_arcsec,
         }
     )
-    described = [asdict(shape) for shape in shapes if is_dataclass(shape)]
+    described = [vars(shape) for shape in shapes if is_dataclass(shape)]
     for name in list(described[0])[1:] if described else ():
         table[name] = [row[name] for row in described]
     return stamps, table

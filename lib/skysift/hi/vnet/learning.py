@@ -90,12 +90,14 @@ def train_vnet(
             f"steps={steps}, batch_size={batch_size} and the three sides of patch={patch} must be "
             f"1 or more, and learning_rate={learning_rate} between 0 and 1."
         )
-    pick_device(device)
+    on_cpu = pick_device(device).type == "cpu"
     given = {"width": width, "depth": depth, "kernel": kernel, "stride": stride}
     sizes = {name: size for name, size in given.items() if size is not None}
     network, architecture, min_score = _starting_network(start, sizes, seed)
     # Batch normalisation needs more than one value at the lowest level.
     shape = tuple(max(-(-side // network.alignment), 2) * network.alignment for side in patch)
+    # On a CPU, torch's bfloat16 gradients are garbage for a level thinner than its kernel.
+    thin = shape[0] // network.alignment < architecture["kernel"]
     patches = Patches(examples, shape)
     monitor = Monitor(max(steps // _EPOCHS, 1), patience=steps + 1)
     if held_out := list(validation):
@@ -110,6 +112,7 @@ def train_vnet(
         device=device,
         checkpoint=None if checkpoint is None else Path(checkpoint),
         monitor=monitor,
+        mixed_precision=not (on_cpu and thin),
     )
     scores = monitor.validation or [math.nan] * len(monitor.training)
     losses = enumerate(zip(monitor.training, scores, strict=True), 1)

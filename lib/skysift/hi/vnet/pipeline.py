@@ -5,7 +5,7 @@ import itertools
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -145,7 +145,7 @@ def search(
     labels = touching(cube.shape, positions[order])
     scores = np.full(len(labels.boxes), -np.inf, np.float32)
     np.maximum.at(scores, np.repeat(labels.ids - 1, labels.lengths), logits[order])
-    kept = scores >= settings.min_score
+    kept = scores >= cast(float, settings.min_score)
     return Candidates(labels.select(kept), scores[kept])
 
 
