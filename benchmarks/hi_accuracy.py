@@ -193,6 +193,9 @@ def compare(study):
     if study.name in ("clean", "asymmetric"):
         dilated = {"dilation.enable": True, "dilation.iterationsXY": 2, "dilation.iterationsZ": 1}
         line("SoFiA with dilation", study.best(settings | dilated, study.test))
+    if "artefacts" in study.kind.options:
+        plain = Study("clean", study.options).tuned()
+        line("SoFiA with the search tuned on clean noise", study.best(plain, study.test))
     if study.options.baseline_only:
         return None
     ours = study.default()

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
+from scipy.special import expit
 
 from skysift.hi import mocks
 from skysift.hi.default import templates
@@ -77,11 +78,12 @@ def test_the_working_cube_has_noise_of_one_everywhere(working):
     np.testing.assert_allclose(working.correlation.spectral[5:7], mocks.HANNING, atol=0.03)
 
 
-def test_every_disc_filter_gives_noise_of_one(working):
-    random, reach = np.random.default_rng(1), np.array(templates.REACH)
+@pytest.mark.parametrize("bank", [templates.COARSE, templates.FINE])
+def test_every_disc_filter_gives_noise_of_one(working, bank):
+    random, reach = np.random.default_rng(1), np.array(bank.reach)
     places = random.integers(reach, working.data.shape - reach, (3000, 3))
-    cutouts = gather(working.data[...], places, templates.REACH).reshape(len(places), -1)
-    scores = cutouts[:, templates._TAKEN[0]] @ templates.matched_filters(working.correlation)
+    cutouts = gather(working.data[...], places, bank.reach).reshape(len(places), -1)
+    scores = cutouts[:, bank.taken[0]] @ bank.filters(working.correlation)
     np.testing.assert_allclose(scores.std(axis=0), 1, atol=0.08)
 
 
@@ -93,6 +95,16 @@ def test_reliability_falls_where_the_flipped_cube_scores_as_well():
     spoilt = calibrate(positive, artefacts[1], 100)
     assert spoilt[:40].min() > 0.99
     assert spoilt[40:].mean() < 0.25
+
+
+@pytest.mark.parametrize("error", [-1.0, 0.0, 1.5])
+def test_the_flipped_cube_corrects_odds_that_are_all_too_high_or_low(error):
+    # Between unit Gaussians 3 apart, the log odds are 3 times the distance from the middle.
+    random = np.random.default_rng(3)
+    true, (false, flipped) = random.normal(1.5, 1, 2000), random.normal(-1.5, 1, (2, 2000))
+    positive = 3 * np.concatenate([true, false])
+    chances = calibrate(positive + error, 3 * flipped + error, 2000)
+    np.testing.assert_allclose(chances, expit(positive), atol=0.08)
 
 
 def test_the_same_score_is_less_reliable_in_an_emptier_volume():

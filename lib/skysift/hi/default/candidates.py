@@ -14,9 +14,9 @@ from skysift.hi.sofia.memory import in_threads, progress_label
 from skysift.tiling import Tile, run_pieces, tiles, worker_count
 
 from . import surroundings
-from .filters import HALVING, Halved, convolve, gather, gaussian, peaks
+from .filters import HALVING, Halved, box_limits, convolve, gather, gaussian, peaks
 from .noise import Correlation
-from .templates import REACH, fit_discs, matched_filters
+from .templates import COARSE, FINE, Fit
 from .working import Working
 
 SKY_LEVELS, BAND_LEVELS = 4, 4
@@ -26,6 +26,7 @@ _LINES = [(0, gaussian(0.8)), *((level, gaussian(1.8)) for level in range(BAND_L
 _TILE, _HALO = (384, 128, 256), (64, surroundings.SKY_REACH, surroundings.SKY_REACH)
 _WORKER_BYTES = 400_000_000
 _BATCH = 256
+_DOUBTFUL = (4.0, 8.0)  # The S/N of candidates that get a second, finer fit.
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ class _Level:
         self.correlations = [correlation]
         for _ in range(BAND_LEVELS - 1):
             self.correlations.append(self.correlations[-1].halved(sky=False))
-        self.filters = [matched_filters(correlation) for correlation in self.correlations]
+        self.filters = [COARSE.filters(correlation) for correlation in self.correlations]
+        self.fine_filters = [FINE.filters(correlation) for correlation in self.correlations[:-1]]
         self.smoothed = [
             self.correlations[level].filtered(_SKY_TAPS, sky=True).filtered(taps, sky=False)
             for level, taps in _LINES
@@ -129,7 +131,7 @@ class _Level:
             for first in range(0, len(places), _BATCH):
                 some = places[first : first + _BATCH]
                 found.append(
-                    self._describe(cells[level], snrs, line, some, gains[line], disturbance, origin)
+                    self._describe(cells, snrs, line, some, gains[line], disturbance, origin)
                 )
         return found
 
@@ -139,7 +141,7 @@ class _Level:
         """Return a filter's peaks in the core, but for those that a neighbouring filter beats."""
         threshold, step = _threshold(self.number, line), 2 ** _LINES[line][0]
         places = peaks(snrs[line], threshold * np.maximum(disturbance / 1.3, 1))
-        start, stop = np.transpose([(side.start, side.stop) for side in core])
+        start, stop = box_limits(core)
         fine = places * (step, 1, 1)
         places = places[((fine >= start) & (fine < stop)).all(axis=1)]
         z, y, x = places.T
@@ -150,9 +152,22 @@ class _Level:
             best &= abs(values) - threshold >= rival - _threshold(self.number, other)
         return places[best]
 
+    def _refined(
+        self, cells: list[np.ndarray], level: int, places: np.ndarray, scales: np.ndarray, fit: Fit
+    ) -> np.ndarray:
+        """Return the best and overall S/N, from finer channels where that could decide the case."""
+        strength = np.column_stack([fit.snr, fit.overall])
+        if level:
+            rows = np.flatnonzero((fit.snr > _DOUBTFUL[0]) & (fit.snr < _DOUBTFUL[1]))
+            centres = np.rint((places + fit.centre)[rows] * (2, 1, 1)).astype(int)
+            cutouts = gather(cells[level - 1], centres, FINE.reach) * scales[rows, None, None, None]
+            fine = FINE.fit(cutouts, self.fine_filters[level - 1])
+            strength[rows] = np.column_stack([fine.snr, fine.overall])
+        return strength
+
     def _describe(
         self,
-        cells: np.ndarray,
+        cells: list[np.ndarray],
         snrs: list[np.ndarray],
         line: int,
         places: np.ndarray,
@@ -163,8 +178,8 @@ class _Level:
         level, (z, y, x) = _LINES[line][0], places.T
         values = snrs[line][z, y, x]
         sign = np.sign(values)
-        cutouts = gather(cells, places, REACH) * (sign / gain)[:, None, None, None]
-        fit = fit_discs(cutouts, self.filters[level])
+        cutouts = gather(cells[level], places, COARSE.reach) * (sign / gain)[:, None, None, None]
+        fit = COARSE.fit(cutouts, self.filters[level])
         patches = gather(snrs[line], places, (0, *_HALO[1:])) * sign[:, None, None, None]
         around = [
             surroundings.in_cutout(cutouts / self.correlations[level].sigma),
@@ -184,13 +199,12 @@ class _Level:
             math.log(np.clip(grid.channel_kms, 8, 30)),
             min(correlation.spectral.sum(), 2.7),
         ]
-        total = np.log(np.exp(fit.evidence).mean(axis=1))
-        overall = np.sqrt(np.maximum(fit.snr**2 + 2 * total, 0))
-        strength = np.column_stack([abs(values), fit.snr, overall])
+        fine = self._refined(cells, level, places, sign / gain, fit)
+        strength = np.column_stack([abs(values), fit.snr, fit.overall, fine])
         features = [
             np.tile(setting, (len(places), 1)),
             np.arcsinh(np.minimum(strength, 300) - 5),
-            np.arcsinh((fit.evidence - total[:, None]) / 3),
+            np.arcsinh((fit.evidence - fit.total[:, None]) / 3),
             np.arcsinh(np.hstack(around).clip(-300, 300)),
         ]
         size = 2 ** np.array([level, self.number, self.number])

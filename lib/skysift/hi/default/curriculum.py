@@ -23,15 +23,16 @@ from skysift.hi.sofia.memory import Budget
 from skysift.tiling import Tile
 
 from .candidates import Candidates, find_candidates
-from .filters import gather
-from .masks import hint, network_inputs
+from .filters import box_limits, gather
+from .masks import INPUTS, hint, network_inputs
 from .noise import Correlation
 from .working import Working, prepare
 
 Random = np.random.Generator
 DENSITY = 2.5e-5  # Galaxies per voxel.
 _COPIES = 6  # Drawing a galaxy costs more than finding it, so each is pasted in several times.
-_CROP = (24, 32, 32)
+_CROP = (48, 32, 32)
+_NEIGHBOURS = 0.2  # The share of galaxies that about touch another.
 _KHZ_PER_KMS = 4.66
 
 
@@ -54,11 +55,24 @@ def _survey(random: Random) -> mocks.Survey:
     )
 
 
-def _paste(values: np.ndarray, factor: float, shape: tuple[int, ...], random: Random) -> Stamp:
-    """Move a galaxy to anywhere, perhaps across an edge, and mirror it as the beam allows."""
+def _paste(
+    values: np.ndarray,
+    factor: float,
+    shape: tuple[int, ...],
+    random: Random,
+    beside: Box | None = None,
+) -> Stamp:
+    """Move a galaxy, perhaps across an edge, and mirror it as the beam allows."""
     along, across = random.choice([-1, 1], 2)
     values = values[::along, ::across, ::across]
-    corner = random.integers(shape) - np.array(values.shape) // 2
+    place = random.integers(shape)
+    if beside is not None:
+        start, stop = box_limits(beside)
+        direction = random.normal(size=3)
+        step = direction / np.linalg.norm(direction) * random.uniform(0.25, 0.42)
+        place = (start + stop) / 2 + step * (stop - start + values.shape)
+        place = np.clip(place, 0, np.array(shape) - 1).astype(int)
+    corner = place - np.array(values.shape) // 2
     whole = tuple(map(slice, corner.tolist(), (corner + values.shape).tolist()))
     box = grow(whole, (0, 0, 0), shape)
     return box, values[Tile(box, whole).inner] * factor
@@ -86,9 +100,10 @@ def _galaxies(
     """Return a cube of noise of 1, and galaxies for it. Small cubes are often cut round a giant."""
     giants = random.random() < (0.6 if math.prod(shape) < 10**6 else 0.15)
     count = random.poisson(DENSITY * math.prod(shape) * (0.3 if giants else 1)) + giants
-    population = mocks.Population(
-        snr=(1, 1), diameter_beams=(3, 18) if giants else (0.5, 6), rotation_kms=(25, 260)
-    )
+    sizes, speeds = (3, 18) if giants else (0.5, 6), (25, 260)
+    if not giants and random.random() < 0.25:  # Far away, only fast rotators are seen.
+        sizes, speeds = (0.5, 3), (130, 330)
+    population = mocks.Population(snr=(1, 1), diameter_beams=sizes, rotation_kms=speeds)
     drawn = mocks.simulate(
         shape,
         galaxies=-(-count // _COPIES),
@@ -98,13 +113,14 @@ def _galaxies(
     )
     for box, values in drawn.stamps:
         drawn.cube.data[box] -= values
-    stamps = []
+    stamps: list[Stamp] = []
     for number in range(count):
         bright = random.random() < (0.75 if giants else 0.1)
         snr = 15 * (130 if giants else 20) ** (random.random() ** 1.7)
         snr = snr if bright else _log_uniform(3, 15, random)
         values = _roughened(drawn.stamps[number // _COPIES][1], random)
-        stamps.append(_paste(values, snr, shape, random))
+        beside = stamps[-1][0] if stamps and random.random() < _NEIGHBOURS else None
+        stamps.append(_paste(values, snr, shape, random, beside))
     return drawn.cube, [stamp for stamp in stamps if stamp[1].max() > 0]
 
 
@@ -142,32 +158,48 @@ def _observe(data: np.ndarray, random: Random) -> None:
 
 
 class Crop(NamedTuple):
-    """A part of a working cube around a true candidate, in half precision, and its true mask."""
+    """A part of a working cube around a true candidate, in half precision.
+
+    ``truth`` is 2 in the candidate's own galaxy, and 1 in others.
+    """
 
     values: np.ndarray
-    mask: np.ndarray
+    truth: np.ndarray
     centre: np.ndarray
     covariance: np.ndarray
     correlation: Correlation
 
-    def example(self, random: Random) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mask network's inputs and target, mirrored and turned at random."""
-        box: Box = tuple(slice(0, side) for side in _CROP)
+    def example(self, shape: tuple[int, ...], random: Random) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mask network's inputs and targets in the middle, mirrored and turned."""
+        box: Box = tuple(
+            slice((a - b) // 2, (a + b) // 2) for a, b in zip(_CROP, shape, strict=True)
+        )
         pointer = hint(box, self.centre, self.covariance)
-        inputs = network_inputs(self.values.astype(np.float32), self.correlation, pointer)
-        both = np.concatenate([inputs, self.mask[None]])
+        inputs = network_inputs(self.values[box].astype(np.float32), self.correlation, pointer)
+        both = np.concatenate([inputs, [self.truth[box] > 0, self.truth[box] > 1]])
         both = np.flip(both, np.flatnonzero(random.random(3) < 0.5) + 1)
         both = both.swapaxes(2, 3) if random.random() < 0.5 else both
-        return both[:-1], both[-1:]
+        return both[:INPUTS], both[INPUTS:]
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """What one cube teaches: its candidates with their truth, and crops around true ones."""
+    """What one cube teaches: candidates, the galaxy that each lies on or 0, and some crops."""
 
     candidates: Candidates
-    true: np.ndarray
+    owners: np.ndarray
     crops: list[Crop]
+
+    @property
+    def telling(self) -> np.ndarray:
+        """Mark the candidates to learn from: all but the faint, lesser peaks on a galaxy.
+
+        Those would teach that a peak is true because its surroundings are bright. The flipped cube
+        has no such surroundings, and could then not stand for the false candidates.
+        """
+        snr, strongest = self.candidates.snr, np.zeros(self.owners.max(initial=0) + 1)
+        np.maximum.at(strongest, self.owners, snr)
+        return (self.owners == 0) | (snr > np.minimum(0.85 * strongest[self.owners], 8))
 
 
 def _crops(
@@ -177,7 +209,7 @@ def _crops(
     order = np.argsort(-found.snr)
     order = order[(owners[order] > 0) & (found.snr[order] > 5)]
     strongest = np.isin(np.arange(len(order)), np.unique(owners[order], return_index=True)[1])
-    rows = order[random.random(len(order)) < np.where(strongest, 0.5, 0.02)]
+    rows = order[random.random(len(order)) < np.where(strongest, 0.55, 0.05)]
     spread = np.sqrt(np.diagonal(found.covariance[rows], axis1=1, axis2=2))
     places = np.rint(found.centre[rows] + random.normal(0, 1 + 0.6 * spread)).astype(int)
     reach = [side // 2 for side in _CROP]
@@ -188,7 +220,7 @@ def _crops(
     return [
         Crop(
             crop.clip(-6e4, 6e4).astype(np.float16),
-            mask > 0,
+            np.add(mask > 0, mask == owners[row], dtype=np.int8),
             found.centre[row] - place + reach,
             found.covariance[row] + working.beam,
             working.correlation,
@@ -222,4 +254,4 @@ def lesson(number: int, seed: int) -> Lesson:
     found = find_candidates(working)
     places = np.clip(np.rint(found.centre).astype(int), 0, np.array(shape) - 1)
     owners = truth[*places.T] * (found.sign > 0)
-    return Lesson(found, owners > 0, _crops(working, found, owners, truth > 0, random))
+    return Lesson(found, owners, _crops(working, found, owners, truth, random))

@@ -12,6 +12,11 @@ from skysift.hi.sofia.simd import kernel
 HALVING = np.array([0.25, 0.5, 0.25], np.float32)
 
 
+def box_limits(box: Box) -> np.ndarray:
+    """Return a box's starts and its stops."""
+    return np.transpose([(side.start, side.stop) for side in box])
+
+
 def gaussian(sigma: float) -> np.ndarray:
     """Return the taps of a Gaussian whose sum is 1."""
     reach = int(2.3 * sigma + 0.5)

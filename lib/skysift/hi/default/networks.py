@@ -54,11 +54,14 @@ class Networks(nn.Module):
 
     @torch.no_grad()
     def mask(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the log odds that each voxel of (inputs, channel, y, x) is in a galaxy."""
+        """Return two log odds for each voxel of (inputs, channel, y, x).
+
+        They are that it lies in any galaxy, and that it lies in the one that the inputs point to.
+        """
         _, depth, height, width = inputs.shape
         extra = -np.array(inputs.shape[1:]) % self.masker.alignment
         padded = np.pad(inputs, [(0, 0), *((0, side) for side in extra)])
-        return self.masker(torch.from_numpy(padded[None]))[0, 0, :depth, :height, :width].numpy()
+        return self.masker(torch.from_numpy(padded[None]))[0, :, :depth, :height, :width].numpy()
 
 
 def _read(folder: PathLike) -> Networks:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import fft, ndimage, signal
+from scipy import fft, ndimage
 
 from skysift.arrays import Box
 from skysift.hi.noise_correlation import noise_level
@@ -122,10 +122,9 @@ class Correlation:
     def filtered(self, taps: np.ndarray, *, sky: bool, step: int = 1) -> "Correlation":
         """Return that of the cube after `convolve` along the sky's axes or the spectral one."""
         twice = np.convolve(taps, taps).astype(float)
-        result = signal.convolve(
-            *((self.sky, np.outer(twice, twice)) if sky else (self.spectral, twice)),
-            method="direct",
-        )
+        result = np.pad(self.sky if sky else self.spectral, len(taps) - 1)
+        for axis in range(result.ndim):
+            result = ndimage.convolve1d(result, twice, axis, mode="constant")
         result = result[tuple(slice(side // 2 % step, None, step) for side in result.shape)]
         return Correlation(self.spectral, result) if sky else Correlation(result, self.sky)
 

@@ -18,7 +18,8 @@ from skysift.hi.searching import FinderSettings, flat_positions
 from skysift.hi.sofia.memory import Budget, MemoryLimit
 
 from .candidates import find_candidates
-from .masks import Outline, outline_sources
+from .grouping import outline_sources
+from .masks import Outline
 from .networks import Networks, read_networks
 from .reliability import NEVER, Scored, automatic_cut, score_candidates
 from .working import Grid, Working, prepare
@@ -73,12 +74,11 @@ def _merged(
     found = scored.candidates
     rows = np.flatnonzero(scored.reliability >= least)
     rows = rows[np.argsort(-found.snr[rows], kind="stable")]
-    sources = outline_sources(working, networks, found.centre[rows], found.covariance[rows])
+    sources = outline_sources(working, networks, found[rows])
     kept = np.ones(len(found), bool)
     for outline, members in sources:
         kept[rows[members]] = False
         kept[(found.sign > 0) & outline.holds(found.centre)] = False
-    # A part that holds no candidate of its own repeats the best one of the whole.
     best = [int(rows[members].min()) for _, members in sources]
     order = np.concatenate([np.array(best, int), np.flatnonzero(kept)])
     ranks = np.argsort(order, kind="stable")

@@ -18,26 +18,30 @@ from .curriculum import DENSITY, Lesson, lesson
 from .masks import INPUTS
 from .networks import ARCHITECTURE, Networks
 
-CUBES, SCORER_STEPS, MASKER_STEPS = 300, 2000, 2000
+CUBES, SCORER_STEPS, MASKER_STEPS = 210, 4000, 2000
 SCORER_WIDTH = 64
-MASKER = {"width": 16, "depth": 3, "kernel": 3, "stride": 2, "inputs": INPUTS}
+MASKER = {"width": 16, "depth": 3, "kernel": 3, "stride": 2, "inputs": INPUTS, "outputs": 2}
+_SHAPES = ((48, 24, 24), (48, 24, 24), (24, 32, 32))  # For wide lines, and for large discs.
 
 
 def train_scorer(
     scorer: nn.Module, lessons: Sequence[Lesson], steps: int, seed: int, device: str
 ) -> None:
     """Teach the scorer which candidates are galaxies."""
-    lessons = [one for one in lessons if len(one.true)]
-    features = torch.from_numpy(np.concatenate([one.candidates.features for one in lessons]))
-    true = torch.from_numpy(np.concatenate([one.true for one in lessons])).float()
+    parts = [
+        (one.candidates.features[one.telling], one.owners[one.telling] > 0)
+        for one in lessons
+        if len(one.candidates)
+    ]
+    features, true = (torch.from_numpy(np.concatenate(p)).float() for p in zip(*parts, strict=True))
     # False candidates come in both signs, so there are twice as many as a search meets.
     weights = 0.5 + 0.5 * true
 
     def batch_at(step: int) -> Batch:
-        rows = np.random.default_rng([seed, step]).integers(len(true), size=1024)
+        rows = np.random.default_rng([seed, step]).integers(len(true), size=512)
         return features[rows], true[rows], weights[rows]
 
-    optimizers: Any = [torch.optim.AdamW(scorer.parameters(), lr=5e-3, weight_decay=0.3)]
+    optimizers: Any = [torch.optim.AdamW(scorer.parameters(), lr=8e-3, weight_decay=0.3)]
     options: Any = {"device": device, "mixed_precision": False, "label": "training the scorer"}
     train(scorer, batch_at, optimizers, Schedule(steps), **options)
 
@@ -50,10 +54,11 @@ def train_masker(
 
     def batch_at(step: int) -> Batch:
         random = np.random.default_rng([seed, step])
-        examples = [crops[index].example(random) for index in random.integers(len(crops), size=6)]
+        shape, rows = _SHAPES[step % len(_SHAPES)], random.integers(len(crops), size=6)
+        examples = [crops[row].example(shape, random) for row in rows]
         inputs, targets = (torch.from_numpy(np.stack(part)) for part in zip(*examples, strict=True))
         # Without this the largest galaxies would decide everything.
-        weights = (1500 / (targets.sum((1, 2, 3, 4), keepdim=True) + 500)).sqrt()
+        weights = (1500 / (targets.sum((2, 3, 4), keepdim=True) + 500)).sqrt()
         return inputs, targets, weights
 
     schedule = Schedule(steps, warm_up=30)

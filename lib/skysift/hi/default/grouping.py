@@ -1,0 +1,97 @@
+"""From candidates to sources: parts of a galaxy are joined, and galaxies that touch are parted."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+from scipy.sparse.csgraph import connected_components
+from skimage.segmentation import watershed
+
+from .candidates import Candidates
+from .filters import box_limits
+from .masks import SMOOTHING, Outline, outline_at, smoothed
+from .networks import Networks
+from .working import Working
+
+#: Two outlines are of one galaxy if they share so much of the smaller.
+_SHARED = 0.3
+#: So are two parts if the emission between them reaches this share of the lower peak.
+_BRIDGE = 1 / 3
+
+
+class Source(NamedTuple):
+    """An outline, and the rows of the candidates that belong to it."""
+
+    outline: Outline
+    rows: list[int]
+
+
+def _gathered(
+    working: Working, networks: Networks, found: Candidates, rows: list[int], *, own: bool
+) -> list[Source]:
+    """Outline each candidate that no earlier outline holds, and join the outlines that overlap."""
+    sources: dict[int, Source] = {}
+    starts, stops = np.zeros((2, len(rows), 3))  # Of each source's box, in the row of its key.
+    for key, row in enumerate(rows):
+        centre = found.centre[row]
+        near = np.flatnonzero(((starts <= centre + 0.5) & (centre + 0.5 < stops)).all(axis=1))
+        if holders := [other for other in near if sources[other].outline.holds(centre)]:
+            sources[holders[0]].rows.append(row)
+            continue
+        outline = outline_at(working, networks, centre, found.covariance[row], own=own)
+        source, (low, high) = Source(outline, [row]), box_limits(outline.box)
+        for other in np.flatnonzero(((starts < high) & (low < stops)).all(axis=1)):
+            theirs, members = sources[other]
+            smaller = min(np.count_nonzero(one.odds > 0) for one in (outline, theirs))
+            if outline.shared(theirs) > own * _SHARED * smaller:
+                source = Source(source.outline.joined(theirs), source.rows + members)
+                del sources[other]
+                stops[other] = 0
+        sources[key] = source
+        starts[key], stops[key] = box_limits(source.outline.box)
+    return list(sources.values())
+
+
+def _bridged(snr: np.ndarray, parts: np.ndarray, count: int) -> np.ndarray:
+    """Say which pairs of the labels 1 to ``count`` are joined by bright emission."""
+    saddles = np.zeros((count + 1, count + 1))
+    for axis in range(3):
+        labels, values = np.moveaxis(parts, axis, 0), np.moveaxis(snr, axis, 0)
+        faces = labels[:-1] != labels[1:]
+        lower = np.minimum(values[:-1][faces], values[1:][faces])
+        np.maximum.at(saddles, (labels[:-1][faces], labels[1:][faces]), lower)
+    peaks = np.asarray(ndimage.maximum(snr, parts, np.arange(1, count + 1)))
+    return saddles[1:, 1:] > _BRIDGE * np.minimum.outer(peaks, peaks).clip(0)
+
+
+def _parted(working: Working, networks: Networks, found: Candidates, whole: Source) -> list[Source]:
+    """Share connected emission out among the galaxies that the network sees in it."""
+    if len(whole.rows) == 1:
+        return [whole]
+    outline, galaxies = (
+        whole.outline,
+        _gathered(working, networks, found, sorted(whole.rows), own=True),
+    )
+    if len(galaxies) == 1:
+        return [whole]
+    inside = outline.odds > 0
+    markers, highest = np.zeros(inside.shape, np.int32), np.zeros_like(outline.odds)
+    for label, galaxy in enumerate(galaxies, 1):
+        odds = galaxy.outline.within(outline.box)
+        markers[odds > highest], highest = label, np.maximum(highest, odds)
+    snr = smoothed(working.data[outline.box], working.correlation, SMOOTHING[0])
+    parts = watershed(-snr, markers, mask=inside)
+    count, groups = connected_components(_bridged(snr, parts, len(galaxies)), directed=False)
+    sources = []
+    for group in range(count):
+        indices = np.flatnonzero(groups == group)
+        if (wanted := np.isin(parts, indices + 1)).any():
+            rows = [row for index in indices for row in galaxies[index].rows]
+            sources.append(Source(outline.only(wanted), rows))
+    return sources if len(sources) > 1 else [whole]
+
+
+def outline_sources(working: Working, networks: Networks, found: Candidates) -> list[Source]:
+    """Outline candidates, which come strongest first."""
+    wholes = _gathered(working, networks, found, list(range(len(found))), own=False)
+    return [part for whole in wholes for part in _parted(working, networks, found, whole)]
