@@ -125,7 +125,7 @@ class _Level:
         del smooth
 
         found, origin = [], np.array([side.start for side in tile.outer])
-        for line, (level, _) in enumerate(_LINES):
+        for line in range(len(_LINES)):
             disturbance = _disturbance(snrs[line])
             places = self._peaks(snrs, line, disturbance, tile.inner)
             for first in range(0, len(places), _BATCH):

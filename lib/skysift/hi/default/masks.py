@@ -18,7 +18,7 @@ from .working import Working
 #: The network's inputs are the cube, the cube smoothed by these (spectral, sky) widths, and a hint.
 SMOOTHING = ((1.0, 1.2), (2.0, 2.8), (4.5, 1.2))
 INPUTS = len(SMOOTHING) + 2
-_EDGE = -0.5  # The log odds at a mask's edge.
+_EDGE = -0.9  # The log odds at a mask's edge.
 _OUTSIDE = -4.0
 _MARGIN = np.array([4, 6, 6])
 _MOST_VOXELS = 2**25  # A box stops growing here; other candidates then cover what lies beyond.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import expit, softmax
+from scipy.stats import norm
 
 from skysift.images import Summarised
 
@@ -22,9 +23,9 @@ if TYPE_CHECKING:
 ALWAYS, NEVER, PURITY = 0.5, 0.2, 0.93
 _LOWEST_SCORE = -6.0
 _GRID = np.linspace(-12, 16, 113)
-#: The corrections to the log odds that are tried, and the spread expected of them.
-_OFFSETS, _OFFSET_SPREAD = np.linspace(-4, 2, 31), 0.6
-_SLOPES, _SLOPE_SPREAD = np.linspace(0.5, 1.4, 10), 0.12
+#: The corrections to the log odds that are tried, and the mean and spread expected of them.
+_OFFSETS, _OFFSET_PRIOR = np.linspace(-4, 2, 31), (-0.25, 0.6)
+_SLOPES, _SLOPE_PRIOR = np.linspace(0.5, 1.4, 10), (1.0, 0.12)
 _LOWEST_FITTED = -3.0  # The many candidates below would magnify any slight skew of the noise.
 
 
@@ -91,7 +92,7 @@ def _fitted_chances(positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
     time in r + 2.
     """
     offsets, slopes = (part.reshape(-1, 1) for part in np.meshgrid(_OFFSETS, _SLOPES))
-    fits = -0.5 * ((offsets / _OFFSET_SPREAD) ** 2 + ((slopes - 1) / _SLOPE_SPREAD) ** 2).ravel()
+    fits = (norm.logpdf(offsets, *_OFFSET_PRIOR) + norm.logpdf(slopes, *_SLOPE_PRIOR)).ravel()
     # Absorption is negative whatever its score.
     negatives = 0.995 / (2 + np.exp(offsets + slopes * _GRID)) + 0.0025
     for scores, chances in ((positive, 1 - negatives), (negative, negatives)):
