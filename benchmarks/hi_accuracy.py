@@ -22,7 +22,7 @@ from skysift.hi import evaluation, mocks, sofia
 from skysift.hi.mocks.galaxies import ASYMMETRIC_KINDS
 
 SHAPE, GALAXIES = (326, 400, 400), 200
-TUNING_SEED, TEST_SEED = 100, 3000
+TUNING_SEED, TEST_SEED = 100, 4000
 ERIDANUS = [f"eridanus_sub_{number}" for number in (9, 20, 27)]
 
 START = {

@@ -112,8 +112,8 @@ def test_the_same_score_is_less_reliable_in_an_emptier_volume():
     assert large < 0.05 < 0.8 < small
 
 
-def test_the_cut_goes_below_a_half_only_while_the_list_stays_pure():
-    assert automatic_cut(np.array([0.99, 0.6, 0.4])) == 0.5
-    assert automatic_cut(np.array([1.0] * 10 + [0.4, 0.3])) == 0.4
-    assert automatic_cut(np.array([1.0] * 100 + [0.3, 0.1])) == 0.3
-    assert automatic_cut(np.empty(0)) == 0.5
+def test_the_cut_goes_lower_only_while_the_list_stays_pure():
+    assert automatic_cut(np.array([0.99, 0.7, 0.5])) == 0.6
+    assert automatic_cut(np.array([1.0] * 10 + [0.5, 0.4])) == 0.5
+    assert automatic_cut(np.array([1.0] * 100 + [0.4, 0.2])) == 0.4
+    assert automatic_cut(np.empty(0)) == 0.6

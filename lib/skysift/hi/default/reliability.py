@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 #: Candidates are listed down to the first of these reliabilities, and on down to the second for
 #: as long as their mean, which is the catalogue's expected purity, stays at `PURITY` or more.
-ALWAYS, NEVER, PURITY = 0.5, 0.2, 0.93
+ALWAYS, NEVER, PURITY = 0.6, 0.3, 0.95
 _LOWEST_SCORE = -6.0
 _GRID = np.linspace(-12, 16, 113)
 #: The corrections to the log odds that are tried, and the mean and spread expected of them.
