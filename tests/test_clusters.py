@@ -2,12 +2,14 @@ import os
 import signal
 import socket
 
+import dask.config
 import numpy as np
 import pytest
 from distributed import LocalCluster
 
 import skysift
 from skysift import InputError, filaments, hi, tiling
+from skysift.headless import run_notebook
 from skysift.tiling import run_pieces
 
 
@@ -88,10 +90,24 @@ def test_galaxies_are_the_local_ones_though_a_worker_dies(method, cluster, monke
 
 
 def test_an_absent_scheduler_is_named(tmp_path):
-    import dask.config
 
     with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         closed.bind(("127.0.0.1", 0))
         for place in (f"tcp://127.0.0.1:{closed.getsockname()[1]}", str(tmp_path / "no.json")):
             with pytest.raises(InputError, match="scheduler"), skysift.on_cluster(place):
                 pass
+
+
+@pytest.mark.slow
+def test_a_batch_and_a_notebooks_tiles_go_to_the_scheduler(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    filaments.simulate((200, 300), seed=4).sky.write("map.fits")
+    given = {"map_path": "map.fits", "model": "hessian", "scheduler": cluster.scheduler_address}
+    tasks = cluster.scheduler.n_tasks
+    _, (outcome,) = skysift.run_batch("segmentation", [{"threshold": 0.5}], given)
+    assert (outcome.state, outcome.message) == ("done", "")
+    assert tasks < (tasks := cluster.scheduler.n_tasks)
+    run_notebook("segmentation", given | {"output_dir": "tiled"})
+    assert cluster.scheduler.n_tasks > tasks + 6
+    whole, tiled = map(skysift.open_run, (outcome.job.folder, "tiled"))
+    assert_same_tables(whole.filaments, tiled.filaments)

@@ -1,10 +1,13 @@
+import filecmp
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from astropy.table import QTable
 from hypothesis import given
@@ -143,3 +146,27 @@ def test_a_run_that_dies_among_its_products_looks_unfinished_and_can_be_redone(
     with pytest.raises(InputError, match="not a finished run"):
         open_run(tmp_path)
     assert attempt().products == ["a.ecsv", "b.ecsv"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "words",
+    [["data_prep"], ["segmentation"], ["hi_source_finding"], ["hi_source_finding", "method=sofia"]],
+    ids=" ".join,
+)
+def test_a_killed_run_goes_on_to_the_products_of_an_unbroken_one(words, tmp_path):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    command = [sys.executable, "-m", "skysift", "run", *words]
+    subprocess.run([*command, f"output_dir={whole}"], check=True)
+    process = psutil.Popen([*command, f"output_dir={broken}"])
+    while len(list(broken.glob(".skysift/pieces-*/*/[0-9]*.npz"))) < 3 and process.poll() is None:
+        time.sleep(0.02)
+    for member in [process, *process.children(recursive=True)]:
+        member.kill()
+    process.wait()
+    subprocess.run([*command, f"output_dir={broken}"], check=True)
+    run = open_run(broken)
+    assert run.record["resumed_pieces"] >= 3
+    assert (
+        filecmp.cmpfiles(whole, broken, run.products, shallow=False)[0] == open_run(whole).products
+    )

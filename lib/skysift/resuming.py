@@ -27,7 +27,8 @@ class Journal:
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.reused, self._passes = folder, [], 0
+        self.folder, self._passes = folder, 0
+        self.reused: list[Path] = []
 
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
