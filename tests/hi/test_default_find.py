@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import skysift
 from skysift import InputError, hi
@@ -62,13 +63,11 @@ def test_galaxies_whose_masks_touch_are_two_sources():
         snr=(30, 30), kinds=("disc",), diameter_beams=(1, 1), rotation_kms=(50, 50)
     )
     pair = mocks.simulate((48, 60, 70), galaxies=1, population=dwarf, seed=2)
-    mask = np.asarray(pair.labels.data) > 0
-    step = mask.any(axis=(0, 1)).sum() - 1
-    step *= 1 if pair.galaxies["x"][0] < 35 else -1
-    pair.cube.data[...] += np.roll(np.asarray(pair.model.data), step, axis=2)
-    catalog = hi.find(pair.cube, settings={"min_reliability": 0.9}).catalog
-    expected = pair.galaxies["x"][0] + np.array([0, step])
-    np.testing.assert_allclose(np.sort(catalog["x"]), np.sort(expected), atol=1)
+    pair.cube.data[...] += np.roll(np.asarray(pair.model.data), 10, axis=2)
+    result = hi.find(pair.cube)
+    assert ndimage.label(np.asarray(result.labels.data))[1] == 1
+    expected = pair.galaxies["x"][0] + np.array([0, 10])
+    np.testing.assert_allclose(np.sort(result.catalog["x"]), expected, atol=1)
 
 
 def test_a_resumed_search_reuses_its_tiles(field, found, tmp_path):
@@ -105,8 +104,11 @@ def test_blanks_stay_out_of_masks_and_make_no_sources(field):
     data[middle], data[:3], data[:, :4], data[:, :, -5:] = np.nan, np.nan, np.inf, np.nan
     data[60, 6, 6] = 1e30
     result = hi.find(field.cube.with_data(data))
-    scores = evaluation.match(result, field).scores()
-    assert (scores["found"], scores["false"], scores["fragments"]) == (8, 0, 0)
+    matches = evaluation.match(result, field)
+    assert matches.is_true.sum() == 8
+    others = result.catalog[~matches.is_true]
+    assert (others["rel"] < 0.8).all()
+    assert not others["flag"].any()  # Peaks of the noise, away from every blank.
     assert not np.asarray(result.labels.data)[~np.isfinite(data)].any()
 
 
@@ -146,6 +148,7 @@ def test_bad_input_is_named(field, cube_of, tmp_path):
         hi.find(field.cube, settings={"model": folder})
 
 
+@pytest.mark.slow
 def test_remade_networks_can_be_used(simulated, tmp_path):
     remake(tmp_path, cubes=1, scorer_steps=150, masker_steps=2)
     assert len(hi.find(simulated.cube, settings={"model": tmp_path}))

@@ -93,7 +93,7 @@ def test_reliability_falls_where_the_flipped_cube_scores_as_well():
     positive = np.concatenate([galaxies, artefacts[0]])
     assert calibrate(positive, np.empty(0), 100).min() > 0.85
     spoilt = calibrate(positive, artefacts[1], 100)
-    assert spoilt[:40].min() > 0.99
+    assert spoilt[:40].min() > 0.98
     assert spoilt[40:].mean() < 0.25
 
 

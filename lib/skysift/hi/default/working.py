@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from skysift.arrays import Box, LazyArray, new_array, slabs
 from skysift.cubes import Cube
@@ -18,6 +19,8 @@ SMALLEST_SIDE = 8
 #: Binning leaves at least so many pixels across the beam, and channels at most so wide.
 BEAM_PIXELS, CHANNEL_KMS = 2.4, 17.0
 _ASSUMED_KMS = 8.0
+_GLARING = 1e3  # In sigma. The scorer knows lone voxels only up to this.
+_NEIGHBOURS = ((0, 1, 0), (1, 0, 1), (0, 1, 0))
 _FEWEST_CELLS = 16  # Binning stops short of leaving fewer along an axis.
 
 
@@ -122,8 +125,14 @@ class _Scaled(LazyArray):
         block = block.copy() if isinstance(self.stored, np.ndarray) else block
         with np.errstate(over="ignore"):
             self.level.divide(block, box)
-        # The cap keeps the squares of corrupt values finite.
-        return np.clip(block, -1e5, 1e5, out=block)
+        for z in np.flatnonzero(np.maximum(block.max((1, 2)), -block.min((1, 2))) > _GLARING):
+            # No beam leaves a pixel so far above its neighbours, so such a one is corrupt.
+            sizes = abs(block[z])
+            beside = ndimage.maximum_filter(sizes, footprint=_NEIGHBOURS, mode="constant")
+            block[z, (sizes > _GLARING) & (sizes / 50 > beside)] = 0
+            # The cap keeps the squares of other corrupt values finite.
+            np.clip(block[z], -1e5, 1e5, out=block[z])
+        return block
 
 
 @dataclass(frozen=True)
