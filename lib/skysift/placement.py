@@ -42,7 +42,7 @@ def _transform(start: SkyMap, end: SkyMap, rows: np.ndarray, columns: np.ndarray
 
 def _bend(nodes: np.ndarray) -> np.ndarray:
     """Return the largest second difference of y and of x, which is NaN if a node is."""
-    return sum(np.abs(np.diff(nodes, 2, axis=axis)).max(axis=(1, 2)) for axis in (1, 2))
+    return np.add(*(np.abs(np.diff(nodes, 2, axis=axis)).max(axis=(1, 2)) for axis in (1, 2)))
 
 
 def extent(sky: SkyMap, grid: SkyMap) -> np.ndarray:

@@ -82,8 +82,9 @@ def agree_on_folds(
         and np.array_equal(areas.at(data.sky, y, x), areas.folds)
     }
     if not dealt:
-        same = k in (None, data.k)
-        return data if same else replace(data, folds=balanced_folds(data.classes, k=k, seed=seed))
+        if k is None or k == data.k:
+            return data
+        return replace(data, folds=balanced_folds(data.classes, k=k, seed=seed))
     (first, folds), *others = dealt.items()
     for name, other in others:
         if not np.array_equal(other, folds):

@@ -92,7 +92,7 @@ def add_and_remove(
 
 def _edit(truth: Truth, edit: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     shape, corners = edit
-    batch = max(2**20 // np.prod(np.add(shape.shape, 2 * truth.margin)), 1)
+    batch = max(2**20 // int(np.prod(np.add(shape.shape, 2 * truth.margin))), 1)
     starts = range(0, len(corners), batch)
     return np.concatenate([truth.changes(shape, corners[at : at + batch]) for at in starts])
 

@@ -75,7 +75,7 @@ def show_p_values(tests: Table) -> Figure:
         if np.isfinite(test["paper_p_value"]):
             text += f"\n(paper {test['paper_p_value']:.4f})"
         axes.text(x, y, text, ha="center", va="center", fontsize="small")
-    colours = ListedColormap([to_rgba(ORANGE, 0.4), "#f2f2f2", to_rgba(BLUE, 0.4)])
+    colours = ListedColormap([to_rgba(ORANGE, 0.4), to_rgba("#f2f2f2"), to_rgba(BLUE, 0.4)])
     axes.imshow(cells, cmap=colours, vmin=-1, vmax=1, aspect="auto")
     axes.set_yticks(range(len(rows)), [_plain(name) for name in rows])
     axes.set_xticks(

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
@@ -36,9 +37,9 @@ class PatchDetector(NetworkDetector):
         if not isinstance(stride, Integral) or not 1 <= stride <= PATCH:
             raise InputError(f"stride={stride!r} must be a whole number from 1 to {PATCH}.")
         super().__init__(model, device, **options)
-        self.stride = int(stride)
-        self.batch_size = 64 if self.device == "cpu" else 2048
-        self.portions = Portions()
+        self.stride: int = int(stride)
+        self.batch_size: int = 64 if self.device == "cpu" else 2048
+        self.portions: Portions = Portions()
         for network in self.networks:
             _fuse_batch_norms(network)
 
@@ -116,9 +117,9 @@ class PatchDetector(NetworkDetector):
 def _fuse_batch_norms(network: nn.Module) -> None:
     """Fold each batch norm into the convolution before it."""
     for layers in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
-        for k, layer in enumerate(list(layers)):
-            if isinstance(layer, nn.BatchNorm2d):
-                layers[k - 1], layers[k] = fuse_conv_bn_eval(layers[k - 1], layer), nn.Identity()
+        for k, (before, layer) in enumerate(pairwise(list(layers))):
+            if isinstance(before, nn.Conv2d) and isinstance(layer, nn.BatchNorm2d):
+                layers[k], layers[k + 1] = fuse_conv_bn_eval(before, layer), nn.Identity()
 
 
 @numba.njit(cache=True, nogil=True)

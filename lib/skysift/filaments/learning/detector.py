@@ -83,9 +83,9 @@ class NetworkDetector(ABC):
                 f"no: {share:.0%} of the map is on the training map, so a score against its "
                 "labels is not a test"
             )
-        if self.position is not None and (share := self.position.share_beyond(sky, y, x)) >= 0.01:
+        if self.position is not None and (beyond := self.position.share_beyond(sky, y, x)) >= 0.01:
             facts["position"] = (
-                f"{share:.0%} of the map is beyond the training map's |l - 180| or |b|, and is "
+                f"{beyond:.0%} of the map is beyond the training map's |l - 180| or |b|, and is "
                 "given the nearest position within them"
             )
         return facts

@@ -159,9 +159,9 @@ def agreement(mask: ArrayLike, reference: ArrayLike) -> dict[str, float]:
     A class that neither mask has scores 1.
     """
     a, b = np.asarray(mask) > 0, np.asarray(reference) > 0
-    differing = np.count_nonzero(a != b)
+    differing = int(np.count_nonzero(a != b))
     shared = {"filament": np.count_nonzero(a & b), "background": np.count_nonzero(~(a | b))}
-    return {k: float(1 - differing / max(2 * n + differing, 1)) for k, n in shared.items()}
+    return {k: 1 - differing / max(2 * int(n) + differing, 1) for k, n in shared.items()}
 
 
 def _student_card(teacher: TrainedModel) -> dict[str, Any]:

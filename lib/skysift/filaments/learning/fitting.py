@@ -124,7 +124,8 @@ def train_model(
     position = PositionCode.spanning(data.sky) if settings.uses_position else None
     patches = Patches(data, settings.train_stride, position)
     step = model_pixel(data.sky)
-    card = _describe(settings, step) | {"position": position and asdict(position)}
+    card = _describe(settings, step)
+    card["position"] = position and asdict(position)
     card["areas"] = (patches.areas if count > 1 else patches.areas.merged()).to_card()
     card["training"] = {"settings": settings.model_dump(), "data": patches.fingerprint()}
     folds = [_prepare(patches, n, settings, card, step) for n in ([fold] if fold else numbers)]
@@ -200,7 +201,7 @@ class _Trainer:
         """Train at each learning rate, and return the network of the lowest validation loss."""
         best: tuple[float, nn.Module, dict[str, Any]] | None = None
         for rate in self.settings.rates:
-            run = {"fold": fold.number, "learning_rate": rate, "chosen": False}
+            run: dict[str, Any] = {"fold": fold.number, "learning_rate": rate, "chosen": False}
             self.history.append(run)
             try:
                 network = self._network(fold, rate, run)

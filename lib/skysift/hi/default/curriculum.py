@@ -87,7 +87,7 @@ def _roughened(values: np.ndarray, random: Random) -> np.ndarray:
     size = np.linalg.det(spread) ** 0.25
     if size < 2.5 or random.random() < 0.4:
         return values
-    radii = np.vecdot(offsets, np.linalg.solve(spread, offsets), axis=0).reshape(image.shape)
+    radii = (offsets * np.linalg.solve(spread, offsets)).sum(axis=0).reshape(image.shape)
     hole = 1 - random.uniform(0, 0.95) * np.exp(-((radii / random.uniform(0.5, 2)) ** 2))
     clumps = ndimage.gaussian_filter(random.normal(size=image.shape), random.uniform(1.5, 3))
     rough = values * (hole * np.exp(random.uniform(0, 0.7) * clumps / clumps.std())).astype("f4")
@@ -95,7 +95,7 @@ def _roughened(values: np.ndarray, random: Random) -> np.ndarray:
 
 
 def _galaxies(
-    survey: mocks.Survey, shape: tuple[int, ...], random: Random
+    survey: mocks.Survey, shape: tuple[int, int, int], random: Random
 ) -> tuple[Cube, list[Stamp]]:
     """Return a cube of noise of 1, and galaxies for it. Small cubes are often cut round a giant."""
     giants = random.random() < (0.6 if math.prod(shape) < 10**6 else 0.15)
@@ -177,7 +177,7 @@ class Crop(NamedTuple):
         pointer = hint(box, self.centre, self.covariance)
         inputs = network_inputs(self.values[box].astype(np.float32), self.correlation, pointer)
         both = np.concatenate([inputs, [self.truth[box] > 0, self.truth[box] > 1]])
-        both = np.flip(both, np.flatnonzero(random.random(3) < 0.5) + 1)
+        both = np.flip(both, tuple(np.flatnonzero(random.random(3) < 0.5) + 1))
         both = both.swapaxes(2, 3) if random.random() < 0.5 else both
         return both[:INPUTS], both[INPUTS:]
 

@@ -35,12 +35,12 @@ def _gathered(
     for key, row in enumerate(rows):
         centre = found.centre[row]
         near = np.flatnonzero(((starts <= centre + 0.5) & (centre + 0.5 < stops)).all(axis=1))
-        if holders := [other for other in near if sources[other].outline.holds(centre)]:
+        if holders := [other for other in near.tolist() if sources[other].outline.holds(centre)]:
             sources[holders[0]].rows.append(row)
             continue
         outline = outline_at(working, networks, centre, found.covariance[row], own=own)
         source, (low, high) = Source(outline, [row]), box_limits(outline.box)
-        for other in np.flatnonzero(((starts < high) & (low < stops)).all(axis=1)):
+        for other in np.flatnonzero(((starts < high) & (low < stops)).all(axis=1)).tolist():
             theirs, members = sources[other]
             smaller = min(np.count_nonzero(one.odds > 0) for one in (outline, theirs))
             if outline.shared(theirs) > own * _SHARED * smaller:

@@ -81,7 +81,7 @@ class Grid:
         """Return a box of the binned cube, with 0 for blanks."""
         planes = np.asarray(data[self.cube_box(box)])[:: -1 if self.reverse else 1]
         with np.errstate(over="ignore"):
-            planes = np.require(planes, np.float32, "CW")
+            planes = np.require(planes, np.float32, ["C", "W"])
         out = np.zeros(-(-np.array(planes.shape) // self.steps), np.float32)
         _add_binned(planes, self.channels, self.pixels, out)
         return out
@@ -177,7 +177,7 @@ def prepare(cube: Cube, budget: Budget) -> Working:
     size = max(2**21 // math.prod(grid.steps.tolist()), math.prod(grid.shape[1:]))
     label = progress_label("Reading", cube.shape)
     parts, counts = zip(*in_threads(store, slabs(grid.shape, size), label=label), strict=True)
-    levels, (negative, zero, positive) = np.concatenate(parts), sum(counts)
+    levels, (negative, zero, positive) = np.concatenate(parts), np.sum(counts, axis=0)
     usable = np.isfinite(levels)
     if not usable.any():
         notes.append("The cube is blank or constant, so nothing was searched.")
