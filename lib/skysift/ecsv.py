@@ -12,7 +12,7 @@ _ROWS_AT_ONCE = 10_000
 
 
 def write_ecsv(table: Table, path: Path, meta: dict[str, Any] | None = None) -> None:
-    """Write columns of numbers, booleans, or text held as objects. ``meta`` replaces the table's.
+    """Write columns of numbers, booleans or text. ``meta`` replaces the table's.
 
     Astropy writes only the header, since it would hold all the values as strings at once.
     """
@@ -30,9 +30,10 @@ def write_ecsv(table: Table, path: Path, meta: dict[str, Any] | None = None) -> 
 
 def _cells(column: Any) -> list[str]:
     values = np.asarray(column).tolist()
-    if column.dtype == object:
-        return ['"' + text.replace('"', '""') + '"' for text in values]
-    cells = list(map(repr, values))
+    if column.dtype.kind in "OU":
+        cells = ['"' + text.replace('"', '""') + '"' for text in values]
+    else:
+        cells = list(map(repr, values))
     for row in np.flatnonzero(np.ma.getmaskarray(column)):
         cells[row] = '""'
     return cells

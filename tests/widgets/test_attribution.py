@@ -52,7 +52,9 @@ def test_results_from_one_file_share_a_decisions_file(map_runs, tmp_path, monkey
 
 
 def test_runs_on_two_extensions_of_a_file_searched_different_maps():
-    first, second = (mock.Mock(parameters={"map_path": "a.fits", "hdu": hdu}) for hdu in (1, 2))
+    first, second = (
+        mock.Mock(record={}, parameters={"map_path": "a.fits", "hdu": hdu}) for hdu in (1, 2)
+    )
     assert searched(first) != searched(second)
 
 
