@@ -77,6 +77,9 @@ KINDS = {
     "clean": Kind(DISCS),
     "artefacts": Kind(DISCS | {"artefacts": ("continuum", "stripes")}, purity=0.8),
     "unseen": Kind(DISCS | {"artefacts": ("rfi", "sidelobes", "baseline")}, purity=0.8),
+    "crowded": Kind(
+        DISCS | {"artefacts": ("continuum", "stripes"), "artefact_density": 8}, purity=0.8
+    ),
     "askap": Kind({"survey": mocks.Survey(beam_arcsec=(30, 30), channel_khz=18.52)}),
     "asymmetric": Kind(
         {"population": mocks.Population(snr=(3, 100), log_snr=True, kinds=ASYMMETRIC_KINDS)},
@@ -160,12 +163,12 @@ class Study:
                 settings, most = settings | change, count
         return settings
 
-    def default(self):
+    def default(self, **settings):
         """Match the default's sources, with their reliability and their flux over the truth's."""
         parts = []
         for seed in self.test:
             simulated = self.cube(seed)[0]
-            found = hi.find(simulated.cube, settings={"model": self.options.model})
+            found = hi.find(simulated.cube, settings={"model": self.options.model, **settings})
             matches = self.match(found, seed)
             table, truth = matches.detections, simulated.galaxies[matches.detections["true_id"] - 1]
             table["rel"], table["true_snr"] = found.catalog["rel"], truth["snr"]
@@ -200,6 +203,10 @@ def compare(study):
         return None
     ours = study.default()
     line("default", ours)
+    if ours.is_true.sum() < theirs.is_true.sum():
+        deep = study.default(min_reliability=0.05)
+        cut = deep.best_cut(deep.detections["rel"], purity=study.kind.purity)[1]
+        line("default, cut with the truth in hand as SoFiA is", cut)
     table = ours.detections
     bright = table["flux_ratio"][ours.is_true & (table["true_snr"] >= 15)]
     sure = ours.keep(np.asarray(table["rel"] >= 0.9)).scores()

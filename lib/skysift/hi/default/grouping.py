@@ -1,11 +1,16 @@
 """From candidates to sources: parts of a galaxy are joined, and galaxies that touch are parted."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 from scipy.sparse.csgraph import connected_components
 from skimage.segmentation import watershed
+
+from skysift.devices import threads_shared_by
+from skysift.hi.sofia.memory import in_threads
+from skysift.tiling import worker_count
 
 from .candidates import Candidates
 from .filters import box_limits
@@ -15,8 +20,9 @@ from .working import Working
 
 #: Two outlines are of one galaxy if they share so much of the smaller.
 _SHARED = 0.3
-#: So are two parts if the emission between them reaches this share of the lower peak.
-_BRIDGE = 1 / 3
+#: So are two parts if the emission between them reaches this share of the lower peak, and an S/N
+#: that noise alone seldom gives.
+_BRIDGE, _NOISE = 1 / 3, 3.0
 
 
 class Source(NamedTuple):
@@ -32,13 +38,22 @@ def _gathered(
     """Outline each candidate that no earlier outline holds, and join the outlines that overlap."""
     sources: dict[int, Source] = {}
     starts, stops = np.zeros((2, len(rows), 3))  # Of each source's box, in the row of its key.
-    for key, row in enumerate(rows):
-        centre = found.centre[row]
-        near = np.flatnonzero(((starts <= centre + 0.5) & (centre + 0.5 < stops)).all(axis=1))
-        if holders := [other for other in near.tolist() if sources[other].outline.holds(centre)]:
-            sources[holders[0]].rows.append(row)
+    centres, covariances = np.rint(found.centre[rows]), found.covariance[rows]
+    held = np.zeros(len(rows), bool)
+
+    def draw(key: int) -> Outline | None:
+        """Run ahead of the loop, which drops the outline if the candidate is held by then."""
+        if held[key]:
+            return None
+        return outline_at(working, networks, found.centre[rows[key]], covariances[key], own=own)
+
+    for key, outline in enumerate(in_threads(draw, range(len(rows)))):
+        row, centre = rows[key], centres[key]
+        if outline is None or held[key]:
+            near = np.flatnonzero(((starts <= centre) & (centre < stops)).all(axis=1)).tolist()
+            next(sources[at] for at in near if sources[at].outline.holds(centre)).rows.append(row)
             continue
-        outline = outline_at(working, networks, centre, found.covariance[row], own=own)
+        held |= outline.holds(centres)
         source, (low, high) = Source(outline, [row]), box_limits(outline.box)
         for other in np.flatnonzero(((starts < high) & (low < stops)).all(axis=1)).tolist():
             theirs, members = sources[other]
@@ -61,7 +76,7 @@ def _bridged(snr: np.ndarray, parts: np.ndarray, count: int) -> np.ndarray:
         lower = np.minimum(values[:-1][faces], values[1:][faces])
         np.maximum.at(saddles, (labels[:-1][faces], labels[1:][faces]), lower)
     peaks = np.asarray(ndimage.maximum(snr, parts, np.arange(1, count + 1)))
-    return saddles[1:, 1:] > _BRIDGE * np.minimum.outer(peaks, peaks).clip(0)
+    return saddles[1:, 1:] > np.maximum(_BRIDGE * np.minimum.outer(peaks, peaks), _NOISE)
 
 
 def _parted(working: Working, networks: Networks, found: Candidates, whole: Source) -> list[Source]:
@@ -93,5 +108,8 @@ def _parted(working: Working, networks: Networks, found: Candidates, whole: Sour
 
 def outline_sources(working: Working, networks: Networks, found: Candidates) -> list[Source]:
     """Outline candidates, which come strongest first."""
-    wholes = _gathered(working, networks, found, list(range(len(found))), own=False)
-    return [part for whole in wholes for part in _parted(working, networks, found, whole)]
+    # The boxes are too small for torch's own threads, which stall on a busy machine.
+    with threads_shared_by(worker_count()):
+        wholes = _gathered(working, networks, found, list(range(len(found))), own=False)
+        parted = in_threads(partial(_parted, working, networks, found), wholes)
+        return [part for parts in parted for part in parts]

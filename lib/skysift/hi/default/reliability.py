@@ -27,6 +27,7 @@ _GRID = np.linspace(-12, 16, 113)
 _OFFSETS, _OFFSET_PRIOR = np.linspace(-4, 2, 31), (-0.25, 0.6)
 _SLOPES, _SLOPE_PRIOR = np.linspace(0.5, 1.4, 10), (1.0, 0.12)
 _LOWEST_FITTED = -3.0  # The many candidates below would magnify any slight skew of the noise.
+_DOUBTFUL = 4.0  # Up to this score, an excess in the flipped cube is taken for artefacts.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -123,8 +124,11 @@ def calibrate(positive: np.ndarray, negative: np.ndarray, expected: float) -> np
     allowed = weights @ (1 - chances)
     excess = np.maximum(near(negative).sum(axis=1) - allowed - np.sqrt(allowed + 1), 0)
     spoilt = np.minimum(excess / (weights @ chances + 2), 1)
-    # A higher score is never made less reliable than a lower one.
-    spoilt = np.minimum.accumulate(np.where(_GRID < 0, np.interp(0, _GRID, spoilt), spoilt))
+    # A higher score is never made less reliable than a lower one, so that an excess among the
+    # highest alone, which absorption gives, costs nothing.
+    worst = np.argmax(spoilt * (_GRID >= 0) * (_GRID <= _DOUBTFUL))
+    spoilt[:worst] = spoilt[worst]
+    spoilt = np.minimum.accumulate(spoilt)
     return np.interp(positive, _GRID, curve * (1 - spoilt))
 
 
