@@ -3,9 +3,9 @@
 # make test                                install, then run the tests
 # make test-full                           the same, with the slow ones
 # make lint                                ruff on all code and notebooks, mypy on the source
-# make lock                                pin the newest allowed versions; torch keeps its pin
+# make lock                                pin the newest allowed versions
 
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 OUT ?= runs/demo
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
@@ -37,7 +37,7 @@ lint: .venv/installed-for-tests
 
 lock:
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/python -m pip install --quiet -e '.[test]' "$$(grep '^torch==' requirements.lock)"
+	$(BIN)/python -m pip install --quiet -e '.[test]'
 	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+.*//' > requirements.lock
 
 $(BIN)/python:

@@ -5,11 +5,11 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11
+  - python>=3.14
   - anywidget>=0.9.18
   - astropy>=7.2
   - astroquery>=0.4.10
-  - bokeh>=3.9,<3.10
+  - bokeh>=3.10,<3.11
   - contourpy>=1.3
   - dask-core>=2025.1
   - datashader>=0.18

@@ -28,7 +28,7 @@ class Repeated(LazyArray):
 
     def _read(self, box):
         places = np.ogrid[box]
-        copies, within = zip(*map(np.divmod, places, self.block.shape), strict=True)
+        copies, within = zip(*map(np.divmod, places, self.block.shape, strict=True), strict=True)
         values = self.block[within]
         if self.step:
             copy = (copies[0] * self.repeats[1] + copies[1]) * self.repeats[2] + copies[2]

@@ -62,7 +62,7 @@ def score(cube_path, forest, *mask_paths):
     cube, saved = read_cube(cube_path), np.load(Path(cube_path).with_suffix(".npz"))
     values = [saved[f"arr_{index}"] for index in range(len(saved["snr"]))]
     stamps = [
-        (tuple(map(slice, corner.tolist(), (corner + own.shape).tolist())), own)
+        (tuple(map(slice, corner.tolist(), (corner + own.shape).tolist(), strict=True)), own)
         for corner, own in zip(saved["corners"], values, strict=True)
     ]
     galaxies = QTable({"id": np.arange(1, len(stamps) + 1), "snr": saved["snr"]})

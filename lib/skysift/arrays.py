@@ -85,7 +85,7 @@ class LazyArray(NDArrayOperatorsMixin):
             box.append(slice(picked[0], picked[-1] + 1, picked.step) if picked else slice(0, 0, 1))
         return tuple(box), tuple(after)
 
-    def arranged(self, axes: tuple[int, ...] | list[int]) -> "LazyArray":
+    def arranged(self, axes: tuple[int, ...] | list[int]) -> LazyArray:
         """Return a view with these axes, in this order. Other axes are taken at index 0."""
         return self if tuple(axes) == tuple(range(self.ndim)) else Arranged(self, tuple(axes))
 
@@ -180,7 +180,7 @@ class ScratchArray(FileArray):
 
 def new_array(
     shape: tuple[int, ...], dtype: DTypeLike, *, memory: int | None = None
-) -> "np.ndarray | ScratchArray":
+) -> np.ndarray | ScratchArray:
     """Return zeros: in memory up to ``memory`` bytes (default 128 MiB), else in a scratch file."""
     limit = IN_MEMORY_BYTES if memory is None else memory
     limit = limit if CLUSTER.get() is None else min(limit, _SENT_BYTES)

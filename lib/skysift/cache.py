@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from astropy.table import QTable
@@ -19,7 +19,6 @@ FORMAT_VERSION = 1
 CACHE_BYTES = 10 * 2**30
 #: A smaller table is parsed every time.
 TABLE_FROM_BYTES = 2**20
-Loaded = TypeVar("Loaded")
 
 
 def cache_folder() -> Path:
@@ -36,7 +35,7 @@ def file_state(path: Path) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def cached(
+def cached[Loaded](
     what: object, state: object, write: Callable[[Path], None], load: Callable[[Path], Loaded]
 ) -> Loaded | None:
     """Return ``load`` of the file kept for ``what``, after writing it if its ``state`` is new.

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 #: Where this thread's pieces go. The threads that run pieces do not inherit it.
-CLUSTER: ContextVar["Client | None"] = ContextVar("cluster", default=None)
+CLUSTER: ContextVar[Client | None] = ContextVar("cluster", default=None)
 
 
 @contextlib.contextmanager
@@ -42,7 +42,7 @@ def on_cluster(scheduler: Any) -> Iterator[None]:
             CLUSTER.reset(token)
 
 
-def _connect(scheduler: Any) -> "Client":
+def _connect(scheduler: Any) -> Client:
     from distributed import Client
 
     is_file = str(scheduler).endswith(".json")
@@ -55,7 +55,7 @@ def _connect(scheduler: Any) -> "Client":
         raise InputError(f"scheduler={scheduler!r} cannot be reached: {error}") from None
 
 
-def _check_worker(client: "Client") -> None:
+def _check_worker(client: Client) -> None:
     """Wait for a worker, and raise if it could not do what this process would."""
     probe = ScratchFile()
     theirs, shared = client.submit(_inspect, probe.path).result()
@@ -72,7 +72,7 @@ def _inspect(path: Path) -> tuple[str, bool]:
     return version("skysift"), path.exists()
 
 
-def cluster_threads(client: "Client") -> int:
+def cluster_threads(client: Client) -> int:
     """Return how many pieces the cluster can run at this moment."""
     return sum(client.nthreads().values())
 
@@ -83,14 +83,14 @@ class _Parcel:
     def __init__(self, content: Any) -> None:
         self.content = content
 
-    def deliver(self) -> "_Parcel":
+    def deliver(self) -> _Parcel:
         return self
 
-    def call(self, piece: "_Parcel") -> Any:
+    def call(self, piece: _Parcel) -> Any:
         return self.content(piece.content)
 
 
-def remote(client: "Client", function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def remote(client: Client, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Return a function that has the cluster call ``function``, which is sent only once."""
     # Unlike scattered data, a task's result can be made again when its worker dies.
     with warnings.catch_warnings():

@@ -105,7 +105,7 @@ class Cube(Image):
         header.update(self.cards)
         return header
 
-    def cutout(self, box: Box) -> "Cube":
+    def cutout(self, box: Box) -> Cube:
         """Return the part that three slices select, without reading it."""
         parts = [range(length)[side] for side, length in zip(box, self.shape, strict=False)]
         if len(box) != 3 or not all(isinstance(p, range) and p and p.step == 1 for p in parts):
@@ -127,7 +127,7 @@ class Cube(Image):
             facts=kept | {"cut-out": limits},
         )
 
-    def with_data(self, data: Any, unit: Any = ...) -> "Cube":
+    def with_data(self, data: Any, unit: Any = ...) -> Cube:
         """Return other values on the same grid, in the same unit unless one is given."""
         if tuple(data.shape) != self.shape:
             raise InputError(f"An array of shape {data.shape} does not fit a cube of {self.shape}.")
@@ -136,7 +136,7 @@ class Cube(Image):
         facts = {key: text for key, text in self.facts.items() if key != "unit"}
         return replace(self, data=data, unit=unit, facts=facts)
 
-    def label_cube(self, labels: Any) -> "Cube":
+    def label_cube(self, labels: Any) -> Cube:
         """Return source labels on the same grid."""
         facts = {"content": "source labels; 0 is no source"}
         return replace(self.with_data(labels, None), facts=facts, cards=self.cards | ONLY_NAN_CARD)
@@ -146,7 +146,7 @@ class Cube(Image):
         grid = SkyMap(data, self.celestial, None, self.beam, cards=self.cards, sources=self.sources)
         return grid.derived(data, content, unit)
 
-    def same_grid(self, other: "Cube") -> bool:
+    def same_grid(self, other: Cube) -> bool:
         """Say whether the voxels coincide, as far as both cubes have comparable coordinates."""
         if self.shape != other.shape:
             return False
@@ -304,7 +304,7 @@ def make_cube(
 def _blank_value(blank: float | str) -> float:
     try:
         return float(blank)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"blank={blank!r} must be a number, 'auto' or None.") from None
 
 

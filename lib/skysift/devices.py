@@ -3,13 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 
 from .errors import InputError
-
-Result = TypeVar("Result")
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -40,7 +37,7 @@ class Portions:
 
     size: int | None = None
 
-    def run(self, work: Callable[[list[slice]], Result], count: int) -> Result:
+    def run[Result](self, work: Callable[[list[slice]], Result], count: int) -> Result:
         """Return ``work(parts)`` for ``count`` samples, halving the parts until it fits."""
         while True:
             size = min(self.size or count, count)

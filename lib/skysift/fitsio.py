@@ -85,7 +85,7 @@ def open_image(path: PathLike, hdu: int | str | None = None) -> tuple[FitsArray,
                 array, header = _open_hdu(hdus, _choose(hdus, hdu, path), plain, path)
     except InputError:
         raise
-    except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, CfitsioException):
+    except EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, CfitsioException:
         raise InputError(f"{path} is truncated or damaged: it cannot be unpacked.") from None
     except (OSError, ValueError, TypeError, KeyError, OverflowError, fits.VerifyError) as error:
         reason = str(error).strip().partition("\n")[0].partition(". ")[0]
@@ -123,7 +123,7 @@ def _check_headers(file: Any, path: Path, limit: int) -> int:
         file.seek(start)
         try:
             header = fits.Header.fromfile(file)
-        except (OSError, ValueError):  # Astropy says what is wrong, or does without this HDU.
+        except OSError, ValueError:  # Astropy says what is wrong, or does without this HDU.
             break
         axes = _count(header, "NAXIS", path, most=999)
         shape = [_count(header, f"NAXIS{axis + 1}", path) for axis in range(axes)]

@@ -31,7 +31,7 @@ def read_number(header: fits.Header, key: str, default: float) -> float:
     try:
         if not isinstance(value, bool) and math.isfinite(number := float(value)):
             return number
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise InputError(f"The header's {key} = {value!r} must be a number.")
 
@@ -94,7 +94,7 @@ def read_unit(
         return None, None, "none in the header; give unit= to set one"
     try:
         unit, base = parse_unit(str(text))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         if override is not None:
             raise InputError(f"unit={override!r} is not a unit; try 'cm-2' or 'K km/s'.") from None
         return None, None, f"BUNIT {text!r} is not understood; give unit= to set one"
@@ -123,7 +123,7 @@ def read_beam(
     for origin, values in candidates:
         try:
             major, minor, angle = (float(value) for value in values)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             continue
         if 0 < major < 90 and 0 < minor < 90 and np.isfinite(angle):
             angle += 90 * (minor > major)
@@ -143,7 +143,7 @@ def given_beam(value: Any) -> Beam:
         parts = [u.Quantity(part) for part in (given if isinstance(given, tuple) else (given,))]
         if 0 < parts[0].to_value(u.deg) < 90:
             return Beam(*(part.to(u.deg) for part in parts))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise InputError(
         f"beam={value!r} is not a beam; give its FWHM with a unit, such as '36 arcsec', "

@@ -116,7 +116,7 @@ class SkyMap(Image):
             parts.append(part)
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
-    def derived(self, data: Any, content: str, unit: u.UnitBase | None = None) -> "SkyMap":
+    def derived(self, data: Any, content: str, unit: u.UnitBase | None = None) -> SkyMap:
         """Return other values on the same grid; ``content`` says what they are."""
         kept: dict[str, str] = {
             key: self.facts[key] for key in ("coordinates", "longitude") if key in self.facts

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from .clusters import on_cluster
 from .errors import InputError
@@ -24,15 +24,15 @@ from .resuming import Journal
 from .runs import FORMAT_VERSION, RECORD, REPORTS, Run, open_run, refuse_foreign
 from .workspace import Workspace
 
-Checked = TypeVar("Checked", bound=Parameters)
 
-
-def start_run(kind: type[Checked], namespace: Mapping[str, Any]) -> "Recorder[Checked]":
+def start_run[Checked: Parameters](
+    kind: type[Checked], namespace: Mapping[str, Any]
+) -> Recorder[Checked]:
     """Check the parameters in a notebook's ``globals()`` and begin its record."""
     return Recorder(kind.from_notebook(namespace), namespace.get("In", []))
 
 
-class Recorder(Summarised, Generic[Checked]):
+class Recorder[Checked: Parameters](Summarised):
     """Collects products beside ``output_dir``'s files; `finish` puts them all in place.
 
     A run that fails therefore leaves an earlier run in the same folder as it was. ``history`` is

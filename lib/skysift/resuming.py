@@ -17,7 +17,7 @@ from dask.base import tokenize
 from .files import atomic_path
 
 #: The journal of the step that this thread is in. The threads that run pieces do not inherit it.
-JOURNAL: ContextVar["Journal | None"] = ContextVar("journal", default=None)
+JOURNAL: ContextVar[Journal | None] = ContextVar("journal", default=None)
 
 
 class Journal:

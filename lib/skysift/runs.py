@@ -112,7 +112,7 @@ def open_run(path: PathLike) -> Run:
         record = json.loads((folder / RECORD).read_bytes())
         if (found := record["format_version"]) == FORMAT_VERSION:
             return Run(folder, record)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise InputError(f"{folder} is not a finished run: it has no {RECORD}.") from None
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder / RECORD} is not a skysift record: {error!r}") from None

@@ -161,11 +161,11 @@ class SpectralAxis:
             "is not physical; mend its cards, or pass spectral_unit= if the unit is wrong."
         )
 
-    def starting_at(self, channel: int) -> "SpectralAxis":
+    def starting_at(self, channel: int) -> SpectralAxis:
         """Return the axis of a cut-out whose first channel is `channel`."""
         return replace(self, reference_channel=self.reference_channel - channel)
 
-    def in_si(self) -> "SpectralAxis":
+    def in_si(self) -> SpectralAxis:
         """Return the same axis in Hz, m/s or m."""
         unit = _KINDS[self.kind][2]
         return replace(self, reference=self.reference.to(unit), step=self.step.to(unit))
@@ -260,7 +260,7 @@ def _number(header: fits.Header, *keys: str) -> float | None:
     for key in keys:
         try:
             value = float(header[key])
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             continue
         if math.isfinite(value):
             return value
@@ -345,7 +345,7 @@ def _rest_frequency(
             return HI_FREQUENCY
         try:
             rest = u.Quantity(given).to(u.Hz, u.spectral())
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             rest = None
         if rest is None or not 0 < rest.value < np.inf:
             raise InputError(

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
 import dask.config
 import dask.system
@@ -18,8 +17,6 @@ from .resuming import JOURNAL
 
 __all__ = ["Tile", "new_array", "run_pieces", "tiles", "worker_count"]
 
-Piece = TypeVar("Piece")
-Result = TypeVar("Result")
 _MOST_REMOTE = 1024  # A thread here waits for each piece that is on a cluster.
 
 
@@ -70,7 +67,7 @@ def worker_count() -> int:
     return int(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
 
 
-def run_pieces(
+def run_pieces[Piece, Result](
     function: Callable[[Piece], Result],
     pieces: Iterable[Piece],
     *,

@@ -96,7 +96,7 @@ class Monitor:
     batches: Iterable[Batch] | None = None
     patience: int = 10
     min_gain: float = 1e-4
-    watch: Callable[["Monitor"], None] | None = None
+    watch: Callable[[Monitor], None] | None = None
     training: list[float] = field(default_factory=list, init=False)
     validation: list[float] = field(default_factory=list, init=False)
     best: dict[str, torch.Tensor] = field(default_factory=dict, init=False, repr=False)

@@ -45,7 +45,7 @@ def probability(sky, model, **options):
 
 
 def same_weights(a, b):
-    return all(map(torch.equal, a.state_dict().values(), b.state_dict().values()))
+    return all(map(torch.equal, a.state_dict().values(), b.state_dict().values(), strict=True))
 
 
 def test_the_latent_network_has_the_authors_size():
@@ -147,7 +147,7 @@ def test_no_pixel_of_a_test_area_reaches_training(architecture, beams, data, tmp
         classes=replace(data.classes, data=np.where(tested, 2, data.classes.data)),
     )
     a, b = (fit(d, tmp_path / str(id(d)), architecture=architecture) for d in (data, other))
-    assert list(map(same_weights, a.networks, b.networks)) == [False, True, False]
+    assert list(map(same_weights, a.networks, b.networks, strict=True)) == [False, True, False]
 
 
 def test_an_interrupted_training_goes_on_to_the_same_model(data, tmp_path):
@@ -165,7 +165,7 @@ def test_an_interrupted_training_goes_on_to_the_same_model(data, tmp_path):
     again = fit(data, tmp_path / "again", options=options, **settings)
     assert len(epochs) == 12 + 1
     assert again.history == whole.history
-    assert all(map(same_weights, again.networks, whole.networks))
+    assert all(map(same_weights, again.networks, whole.networks, strict=True))
     for pair in zip(whole.history[::2], whole.history[1::2], strict=True):
         best, worst = sorted(pair, key=lambda run: min(run["validation"]))
         assert (best["chosen"], worst["chosen"]) == (True, False)

@@ -12,7 +12,7 @@ def scatter(cube, size=(8, 7, 7), gap=(4, 5, 5)):
     labels = np.zeros(cube.shape, np.int32)
     pitch = np.add(size, gap)
     for label, cell in enumerate(np.ndindex(*(cube.shape // pitch)), 1):
-        labels[tuple(map(slice, cell * pitch, cell * pitch + size))] = label
+        labels[tuple(map(slice, cell * pitch, cell * pitch + size, strict=True))] = label
     return np.sqrt(np.nanmean(hi.measure(cube, labels)["snr"] ** 2))
 
 

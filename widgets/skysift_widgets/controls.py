@@ -39,7 +39,7 @@ def entry(label: str, hint: str, width: int, action: Callable[[str], None]) -> w
 class StyleControls:
     """Stretch, colours and limits of whichever panel ``layer`` names."""
 
-    def __init__(self, viewer: "Viewer") -> None:
+    def __init__(self, viewer: Viewer) -> None:
         self._viewer, self._loading = viewer, False
         titles = [(panel.title, k) for k, panel in enumerate(viewer.canvas.panels)]
         self.layer = w.Dropdown(options=titles, **sized("Layer", 190, "What is styled and cut out"))

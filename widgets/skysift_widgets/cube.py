@@ -190,8 +190,8 @@ class CubeViewer(Viewer):
         stop = np.minimum([int(row[f"{axis}_max"]) + 1 for axis in "zyx"], other.cube.shape - shift)
         if (stop <= start).any():
             return None
-        inside = finder.labels[tuple(map(slice, start, stop))] == row["id"]
-        theirs = other.labels[tuple(map(slice, start + shift, stop + shift))][inside]
+        inside = finder.labels[tuple(map(slice, start, stop, strict=True))] == row["id"]
+        theirs = other.labels[tuple(map(slice, start + shift, stop + shift, strict=True))][inside]
         labels, counts = np.unique(theirs[theirs > 0], return_counts=True)
         if not labels.size:
             return None

@@ -38,7 +38,7 @@ class Listing:
 
     def __init__(
         self,
-        viewer: "Viewer",
+        viewer: Viewer,
         catalogs: Mapping[str, Table],
         places: np.ndarray,
         shown: list[str],

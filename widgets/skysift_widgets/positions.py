@@ -36,7 +36,7 @@ def read_position(text: str, grid: Grid) -> tuple[float, float] | SkyCoord:
             sexagesimal = re.search("[h:]", words) or len(words.split()) == 6
             if sexagesimal and grid.has_sky and not re.search(_LABELS["galactic"], text.lower()):
                 return SkyCoord(words, unit=(u.hourangle, u.deg))
-    except (ValueError, Warning):
+    except ValueError, Warning:
         pass
     example = "'30.5 -0.2', '18h47m 02d30m'" if grid.has_sky else "'120 45' (x and y)"
     raise InputError(f"{text!r} is not a position; give {example} or a catalogue id such as '12'.")

@@ -168,7 +168,7 @@ class Viewer(w.VBox):
         """Return degrees, or pixels if there is no sky; NaN for anything else."""
         try:
             return float(u.Quantity(value, u.deg if self.grid.has_sky else u.pix).value)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return math.nan
 
     def _plot_coordinates(self, place: Any) -> tuple[float, float]:

@@ -28,11 +28,11 @@ Falsifier = Callable[["np.ndarray"], "np.ndarray"]
 class Window:
     """Where a block lies: it is ``tile.outer`` of ``grid``, which is ``sky`` resampled."""
 
-    sky: "SkyMap"
-    grid: "SkyMap"
-    tile: "Tile"
+    sky: SkyMap
+    grid: SkyMap
+    tile: Tile
 
-    def on_map(self, y: "np.ndarray", x: "np.ndarray") -> tuple["np.ndarray", ...]:
+    def on_map(self, y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return where these pixels of the block lie on ``sky``."""
         sizes = zip(self.sky.unique_shape, self.grid.unique_shape, strict=True)
         return tuple(
@@ -50,13 +50,13 @@ class Detector(Protocol):
     reach: int  #: The halo that a block needs.
     alignment: int  #: Blocks must start at multiples of this.
 
-    def model_pixel(self, sky: "SkyMap") -> "np.ndarray":
+    def model_pixel(self, sky: SkyMap) -> np.ndarray:
         """Return the size along ``(y, x)``, in the map's pixels, of those that it works on."""
 
-    def __call__(self, block: "np.ndarray", rounding: float, window: Window) -> "np.ndarray":
+    def __call__(self, block: np.ndarray, rounding: float, window: Window) -> np.ndarray:
         """Score a float64 block whose stored pixels have the relative precision ``rounding``."""
 
-    def facts(self, sky: "SkyMap") -> dict[str, str]:
+    def facts(self, sky: SkyMap) -> dict[str, str]:
         """Return what a user should know of how it treats this map."""
 
     def shared_by(self, workers: int) -> AbstractContextManager[None]:

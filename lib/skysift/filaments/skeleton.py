@@ -31,10 +31,10 @@ class Skeleton:
     height: np.ndarray
     period: int | None
 
-    def __getitem__(self, keep: np.ndarray) -> "Skeleton":
+    def __getitem__(self, keep: np.ndarray) -> Skeleton:
         return Skeleton(self.y[keep], self.x[keep], self.height[keep], self.period)
 
-    def chains(self) -> "Chains":
+    def chains(self) -> Chains:
         """Cut the graph at its ends and junctions."""
         width = self.period or int(self.x.max(initial=0)) + 3
         columns = np.searchsorted(self.x, np.arange(width + 1))

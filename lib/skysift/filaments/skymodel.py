@@ -131,7 +131,7 @@ def _clouds(peak: float, shape: tuple[int, int], rng: np.random.Generator) -> np
         y, x = (np.arange(side) - rng.uniform(0, side) for side in shape)
         turned = (x + 1j * y[:, None]) * np.exp(1j * angle) / size
         radius = np.hypot(turned.real, turned.imag * rng.uniform(1, 1.5))
-        image += rng.random() * PROFILES[rng.choice(["gaussian", "plummer"])](radius)
+        image += rng.random() * PROFILES[str(rng.choice(["gaussian", "plummer"]))](radius)
     return peak * image
 
 

@@ -171,7 +171,7 @@ def _names(prefix: str, ids: list[int], sky: SkyCoord | None) -> np.ndarray:
             continue
         # WALLABY's names stop at whole seconds.
         decimals = (0, 0) if prefix == "WALLABY" else (2, 1)
-        hours, degrees = map(_sexagesimal, (lon / 15, abs(lat)), decimals)
+        hours, degrees = map(_sexagesimal, (lon / 15, abs(lat)), decimals, strict=True)
         names[row] = f"{prefix} {epoch}{hours}{'-' if lat < 0 else '+'}{degrees}"
     return np.array(names, dtype=str)
 

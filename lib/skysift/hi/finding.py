@@ -49,7 +49,7 @@ class Found(Summarised):
     cube: Cube
     method: str
     settings: Mapping[str, Any]
-    reliability: "Reliability | Scored | None" = None
+    reliability: Reliability | Scored | None = None
     diagnostics: dict[str, Callable[[Path], Any]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     timings: dict[str, float] = field(default_factory=dict)
@@ -74,7 +74,7 @@ def find(
     *,
     method: str = "default",
     settings: Any = None,
-    memory_limit: "MemoryLimit" = None,
+    memory_limit: MemoryLimit = None,
     distances: Any = None,
     cosmology: Any = None,
 ) -> Found:

@@ -53,13 +53,13 @@ class SparseLabels(LazyArray):
         """Return the slices that enclose the label ``index + 1``."""
         return tuple(slice(*limits) for limits in self.boxes[index].tolist())
 
-    def select(self, wanted: np.ndarray) -> "SparseLabels":
+    def select(self, wanted: np.ndarray) -> SparseLabels:
         """Keep the labels where ``wanted`` is true, renumbered in order."""
         kept = wanted[self.ids - 1]
         ids = np.cumsum(wanted, dtype=np.int32)[self.ids[kept] - 1]
         return SparseLabels(self.shape, self.starts[kept], self.lengths[kept], ids)
 
-    def placed(self, shape: tuple[int, ...], origin: list[int]) -> "SparseLabels":
+    def placed(self, shape: tuple[int, ...], origin: list[int]) -> SparseLabels:
         """Return the same labels within a larger cube, starting at ``origin``."""
         place = np.unravel_index(self.starts, self.shape)
         moved = tuple(at + shift for at, shift in zip(place, origin, strict=True))

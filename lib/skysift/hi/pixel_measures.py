@@ -137,7 +137,7 @@ def _weighted_measures(
     for name, (flux, number) in zip("zyx", profiles, strict=True):
         places = np.arange(len(flux))
         if flux.any():
-            row[name] = flux @ places / flux.sum()
+            row[name] = float(flux @ places / flux.sum())
             lever = math.sqrt(number @ (places - row[name]) ** 2)
             row[f"err_{name}"] = voxel_error * lever / flux.sum()
         else:

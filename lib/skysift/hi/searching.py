@@ -72,7 +72,7 @@ class Candidates(NamedTuple):
     scores: np.ndarray
 
     @classmethod
-    def none(cls, shape: tuple[int, ...]) -> "Candidates":
+    def none(cls, shape: tuple[int, ...]) -> Candidates:
         return cls(labels_at(shape, np.empty(0, int), np.empty(0, int)), np.empty(0))
 
 

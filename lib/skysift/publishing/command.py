@@ -6,7 +6,7 @@ from pathlib import Path
 FORMATS = ("fits", "votable", "ecsv", "ds9", "cds")
 
 
-def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def add_command(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     """Add the subcommand, whose arguments are those of `skysift.export`."""
     parser = commands.add_parser(
         "export",

@@ -196,7 +196,7 @@ def _claim(folder: Path, names: list[str], inputs: list, overwrite: bool) -> dic
     try:
         record = json.loads((folder / PROVENANCE).read_bytes())
         earlier = dict(record["files"]) if "export" in record else None
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         earlier = None
     for name in (*names, PROVENANCE):
         refuse_overwrite(path := folder / name, inputs)

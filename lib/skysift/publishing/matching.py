@@ -34,7 +34,7 @@ class Pairs(NamedTuple):
     theirs: np.ndarray
     apart: np.ndarray
 
-    def take(self, chosen: np.ndarray) -> "Pairs":
+    def take(self, chosen: np.ndarray) -> Pairs:
         return Pairs(*(values[chosen] for values in self))
 
 
@@ -87,7 +87,7 @@ def _positive(name: str, given: Any, units: tuple[u.UnitBase, ...], example: str
         value = u.Quantity(given)
         if value.isscalar and value.unit.is_equivalent(units) and value.value > 0:
             return value
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise InputError(f"{name}={given!r} must be positive and have a unit, such as '{example}'.")
 

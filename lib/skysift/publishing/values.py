@@ -109,5 +109,5 @@ def _spelling(unit: Any, standard: str) -> str:
         with warnings.catch_warnings(action="error"):
             text = unit.to_string(standard)
             return text if u.Unit(text, format=standard) == unit else ""
-    except (ValueError, TypeError, u.UnitsWarning):
+    except ValueError, TypeError, u.UnitsWarning:
         return ""

@@ -73,7 +73,7 @@ def _stream(table: Table, types: list[str]) -> Iterator[str]:
     for part in parts(table):
         nulls = np.packbits(np.column_stack([blanks(c) for c in part.itercols()]), axis=1)
         cells = [np.ascontiguousarray(nulls).view(f"V{nulls.shape[1]}").ravel().tolist()]
-        cells += map(_cells, part.itercols(), types)
+        cells += map(_cells, part.itercols(), types, strict=True)
         data = rest + b"".join(chain.from_iterable(zip(*cells, strict=True)))
         whole = len(data) - len(data) % 3  # Base 64 may be padded only at its end.
         yield base64.encodebytes(data[:whole]).decode()

@@ -22,7 +22,7 @@ class Threshold:
     cuts: np.ndarray
 
     @classmethod
-    def fit(cls, data: TrainingData) -> "Threshold":
+    def fit(cls, data: TrainingData) -> Threshold:
         """Find, for each fold, the cut with the best DSC on all the other folds."""
         ranked = rank_by_fold(data, data.sky)
         if sum(len(fold.filament) > 0 for fold in ranked.values()) < 2:

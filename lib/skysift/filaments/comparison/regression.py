@@ -38,7 +38,7 @@ class Regressor(nn.Module):
             nn.Linear(_HIDDEN, len(COORDINATES)),
         )
 
-    def train(self, mode: bool = True) -> "Regressor":
+    def train(self, mode: bool = True) -> Regressor:
         """Keep a frozen encoder's batch statistics fixed too."""
         super().train(mode)
         self.encoder.train(mode and not self.frozen)

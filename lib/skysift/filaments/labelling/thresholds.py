@@ -74,7 +74,7 @@ def given_thresholds(given: Any, names: Sequence[str], unit: u.UnitBase) -> np.n
         levels = u.Quantity(
             given if isinstance(given, u.Quantity) else np.array(given, float), unit
         )
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"The thresholds {given} are not numbers in the map's unit.") from None
     if levels.size not in (1, len(names)):
         raise InputError(

@@ -74,11 +74,11 @@ class Outline:
         nearest = np.clip(at, 0, np.array(self.odds.shape) - 1)
         return (at == nearest).all(axis=-1) & (self.odds[*np.moveaxis(nearest, -1, 0)] > 0)
 
-    def shared(self, other: "Outline") -> int:
+    def shared(self, other: Outline) -> int:
         """Count the voxels that both mark."""
         return int(np.count_nonzero(np.minimum(self.odds, other.within(self.box)) > 0))
 
-    def only(self, wanted: np.ndarray) -> "Outline":
+    def only(self, wanted: np.ndarray) -> Outline:
         """Keep some of the emission, in a box with a rim of two voxels."""
         inner = grow(ndimage.find_objects(wanted.view(np.int8))[0], (2, 2, 2), wanted.shape)
         box = tuple(
@@ -89,7 +89,7 @@ class Outline:
         # Mirroring the odds of other emission puts the boundary half-way between the two.
         return Outline(box, np.where(wanted[inner], odds, -abs(odds)))
 
-    def joined(self, other: "Outline") -> "Outline":
+    def joined(self, other: Outline) -> Outline:
         box = tuple(
             slice(min(a.start, b.start), max(a.stop, b.stop))
             for a, b in zip(self.box, other.box, strict=True)
@@ -127,7 +127,7 @@ def outline_at(
     low, high = (np.rint(centre + side * reach).astype(int) for side in (-1, 1))
     while True:
         low, high = np.maximum(low, 0), np.minimum(high, shape)
-        box = tuple(map(slice, low.tolist(), high.tolist()))
+        box = tuple(map(slice, low.tolist(), high.tolist(), strict=True))
         pointer = hint(box, centre, covariance)
         odds = _odds(working, networks, box, pointer, own)
         if not np.any(odds[pointer > 0.3] > 0):

@@ -75,7 +75,7 @@ def _read(folder: PathLike) -> Networks:
     try:
         networks = Networks(**layout)
         networks.load_state_dict(weights)
-    except (TypeError, RuntimeError):
+    except TypeError, RuntimeError:
         raise InputError(f"The weights in {folder} do not fit the network of its card.") from None
     return networks.eval()
 

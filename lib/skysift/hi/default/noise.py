@@ -119,7 +119,7 @@ class Correlation:
         """The FWHM of a round Gaussian with the area of the sky factor."""
         return math.sqrt(self.sky.sum() / self.sky.max() / 1.133)
 
-    def filtered(self, taps: np.ndarray, *, sky: bool, step: int = 1) -> "Correlation":
+    def filtered(self, taps: np.ndarray, *, sky: bool, step: int = 1) -> Correlation:
         """Return that of the cube after `convolve` along the sky's axes or the spectral one."""
         twice = np.convolve(taps, taps).astype(float)
         result = np.pad(self.sky if sky else self.spectral, len(taps) - 1)
@@ -128,7 +128,7 @@ class Correlation:
         result = result[tuple(slice(side // 2 % step, None, step) for side in result.shape)]
         return Correlation(self.spectral, result) if sky else Correlation(result, self.sky)
 
-    def halved(self, *, sky: bool) -> "Correlation":
+    def halved(self, *, sky: bool) -> Correlation:
         """Return that of the pyramid's next level."""
         return self.filtered(HALVING, sky=sky, step=2)
 
@@ -194,5 +194,5 @@ def sample_boxes(shape: tuple[int, ...], usable: np.ndarray) -> list[Box]:
         centre = part[abs(part - np.median(part, axis=0)).sum(axis=1).argmin()]
         centre = (centre + 0.5) * (1, BLOCK, BLOCK) - np.array(_SAMPLE) / 2
         corner = np.clip(centre, 0, np.maximum(np.subtract(shape, _SAMPLE), 0)).astype(int)
-        boxes.append(tuple(map(slice, corner.tolist(), (corner + _SAMPLE).tolist())))
+        boxes.append(tuple(map(slice, corner.tolist(), (corner + _SAMPLE).tolist(), strict=True)))
     return boxes

@@ -53,7 +53,7 @@ class Scored(Summarised):
         chances[positive] = calibrate(self.scores[positive], self.scores[~positive], self.expected)
         return chances
 
-    def only(self, rows: np.ndarray) -> "Scored":
+    def only(self, rows: np.ndarray) -> Scored:
         """Return some of the candidates, whose reliabilities then follow from them alone."""
         return Scored(self.candidates[rows], self.scores[rows], self.expected)
 
@@ -64,7 +64,7 @@ class Scored(Summarised):
             for name, side in sides.items()
         }
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Draw the scores of both signs, and the reliability that each score earns."""
         from skysift.hi.plots import plot_scores
 

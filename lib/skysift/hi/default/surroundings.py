@@ -5,6 +5,8 @@ the band or across the sky, and mostly have troughs beside their crests. All fie
 S/N, with 0 for blanks, and candidates are positive.
 """
 
+import math
+
 import numpy as np
 
 #: The half side of the patch of sky that `in_plane` takes.
@@ -55,7 +57,7 @@ def along_band(spectra: np.ndarray, middle: np.ndarray, gap: float) -> np.ndarra
 
 def in_cutout(cutouts: np.ndarray) -> np.ndarray:
     """Describe unsmoothed cut-outs: their values, and how rough they are along each axis."""
-    rows = cutouts.reshape(len(cutouts), np.prod(cutouts.shape[1:]))
+    rows = cutouts.reshape(len(cutouts), math.prod(cutouts.shape[1:]))
     z, y, x = (side // 2 for side in cutouts.shape[1:])
     core = cutouts[:, z - 2 : z + 3, y - 2 : y + 3, x - 2 : x + 3]
     spectral, *sky = (

@@ -51,17 +51,17 @@ class Matches(Summarised):
         table["found"] = table["detection_id"] > 0
         return table
 
-    def keep(self, wanted: ArrayLike) -> "Matches":
+    def keep(self, wanted: ArrayLike) -> Matches:
         """Return the matches of a cut catalogue, given one truth value for each detection."""
         return Matches(self.detections[_flags(wanted, self.detections, "detection")], self.sources)
 
-    def among(self, wanted: ArrayLike) -> "Matches":
+    def among(self, wanted: ArrayLike) -> Matches:
         """Count only these true sources, and leave out the detections of the others."""
         sources = self.sources[_flags(wanted, self.sources, "true source")]
         ids = self.detections["true_id"]
         return Matches(self.detections[(ids == 0) | np.isin(ids, sources["id"])], sources)
 
-    def best_cut(self, values: ArrayLike, *, purity: float) -> tuple[float, "Matches"]:
+    def best_cut(self, values: ArrayLike, *, purity: float) -> tuple[float, Matches]:
         """Find the cut on one value a detection that keeps most sources at this purity or more.
 
         Returns the lowest value kept (infinite if no cut is pure enough), and what is kept.

@@ -78,7 +78,7 @@ class Survey:
             raise InputError(f"pixel_correlation has shape {sides}; it needs two odd sides.")
 
     @classmethod
-    def like(cls, cube: Cube, *, avoid: Any = None) -> "Survey":
+    def like(cls, cube: Cube, *, avoid: Any = None) -> Survey:
         """Take the sampling of a real cube, and the level and correlation of its central noise.
 
         `avoid` labels the cube's emission, which would otherwise count as correlated noise.

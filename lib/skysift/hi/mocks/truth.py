@@ -76,8 +76,9 @@ class Overlaid(LazyArray):
         high = np.minimum(-((start - self._stops) // step), box_shape(box))
         for index in np.flatnonzero((high > low).all(axis=1)).tolist():
             first = start + low[index] * step - self._starts[index]
-            part = tuple(map(slice, first, first + (high[index] - low[index]) * step, step))
-            out[tuple(map(slice, low[index], high[index]))] += self.stamps[index][1][part]
+            last = first + (high[index] - low[index]) * step
+            part = self.stamps[index][1][*map(slice, first, last, step, strict=True)]
+            out[*map(slice, low[index], high[index], strict=True)] += part
         return out
 
 

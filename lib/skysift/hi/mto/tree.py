@@ -19,11 +19,11 @@ class Voxels(NamedTuple):
     levels: np.ndarray
     values: np.ndarray
 
-    def where(self, wanted: np.ndarray) -> "Voxels":
+    def where(self, wanted: np.ndarray) -> Voxels:
         return Voxels(*(column[wanted] for column in self))
 
     @classmethod
-    def merged(cls, parts: list["Voxels"]) -> "Voxels":
+    def merged(cls, parts: list[Voxels]) -> Voxels:
         whole = cls(*map(np.concatenate, zip(*parts, strict=True)))
         return whole.where(np.argsort(whole.positions, kind="stable"))
 
@@ -85,7 +85,7 @@ class Tree:
     fluxes: np.ndarray
 
     @classmethod
-    def build(cls, voxels: Voxels, shape: tuple[int, ...]) -> "Tree":
+    def build(cls, voxels: Voxels, shape: tuple[int, ...]) -> Tree:
         order = np.argsort(-voxels.levels, kind="stable")
         ranks = np.empty(len(order), np.int32)
         ranks[order] = np.arange(len(order))

@@ -36,7 +36,7 @@ class Detections(Summarised):
     def __len__(self) -> int:
         return len(self.table)
 
-    def select(self, wanted: np.ndarray) -> "Detections":
+    def select(self, wanted: np.ndarray) -> Detections:
         """Keep the groups where ``wanted`` is true, renumbered in order."""
         wanted = np.asarray(wanted, bool)
         table = self.table[wanted]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from astropy import units as u
@@ -13,7 +13,7 @@ from skysift.arrays import Box, LazyArray, new_array, slabs
 from skysift.errors import InputError
 from skysift.tiling import run_pieces, tiles, worker_count
 
-MemoryLimit: TypeAlias = float | str | u.Quantity | None
+type MemoryLimit = float | str | u.Quantity | None
 
 _SAMPLE_SIZE = 999_983
 
@@ -28,13 +28,13 @@ class Budget:
     limit: int = 1_500_000_000
 
     @classmethod
-    def parse(cls, limit: MemoryLimit) -> "Budget":
+    def parse(cls, limit: MemoryLimit) -> Budget:
         if limit is None:
             return cls()
         try:
             size = u.Quantity(limit)
             count = int(size.value if size.unit == u.one else size.to_value(u.byte))
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             count = 0
         if count < 10_000:
             raise InputError(
@@ -98,7 +98,7 @@ class Derived(LazyArray):
         return block
 
 
-def as_floats(data: Any) -> "Derived | Held":
+def as_floats(data: Any) -> Derived | Held:
     """Return an array whose slices are contiguous float32 without infinities."""
     return data if isinstance(data, Derived | Held) else Derived(data)
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from skysift.errors import InputError
 
 from .settings import FILE_KEYS, SofiaSettings
 
-SettingsLike: TypeAlias = Mapping[str, Any] | str | os.PathLike[str] | None
+type SettingsLike = Mapping[str, Any] | str | os.PathLike[str] | None
 
 _LARGEST_BYTES = 16_000_000
 

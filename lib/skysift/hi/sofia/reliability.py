@@ -121,7 +121,7 @@ class Reliability(Summarised):
             rows["kernel scale"] = f"{self.scale:.3g}"
         return rows | ({"notes": " ".join(self.notes)} if self.notes else {})
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Draw the candidates in each pair of coordinates, and the Skellam test of the kernel."""
         from .plots import plot_reliability
 

@@ -96,7 +96,7 @@ def _coordinates(text: str) -> tuple[str, ...]:
 def _path(text: str) -> str:
     try:
         Path(text).expanduser()
-    except (RuntimeError, ValueError):
+    except RuntimeError, ValueError:
         raise ValueError("a path; it names a home folder that does not exist") from None
     return text
 
@@ -305,7 +305,7 @@ class SofiaSettings(Mapping[str, Any]):
         """The files that a search with these settings reads, besides the cube."""
         return [Path(self[key]).expanduser().absolute() for key in FILE_KEYS if self[key]]
 
-    def replace(self, values: Mapping[str, Any]) -> "SofiaSettings":
+    def replace(self, values: Mapping[str, Any]) -> SofiaSettings:
         """Return a copy with some settings changed."""
         kept = {key: value for key, value in self.changed.items() if key not in values}
         return SofiaSettings({**kept, **values})

@@ -76,7 +76,7 @@ class Patches:
             middle = random.uniform(0, cube.values.shape)
         last = np.maximum(cube.values.shape - self.shape, 0)
         start = np.clip(middle - self.shape // 2, 0, last).astype(int)
-        box = tuple(map(slice, start, start + self.shape))
+        box = tuple(map(slice, start, start + self.shape, strict=True))
         cut = np.stack([cube.values[box], cube.truth[box]], dtype=np.float32)
         patch = np.zeros((2, *self.shape), np.float32)
         patch[tuple(map(slice, cut.shape))] = cut
