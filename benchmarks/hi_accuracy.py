@@ -22,7 +22,7 @@ from skysift.hi import evaluation, mocks, sofia
 from skysift.hi.mocks.galaxies import ASYMMETRIC_KINDS
 
 SHAPE, GALAXIES = (326, 400, 400), 200
-TUNING_SEED, TEST_SEED = 100, 4000
+TUNING_SEED, TEST_SEED = 100, 5000
 ERIDANUS = [f"eridanus_sub_{number}" for number in (9, 20, 27)]
 
 START = {
@@ -249,7 +249,7 @@ def main():
     parser.add_argument("folder", type=Path, help="for SoFiA's results")
     parser.add_argument("--real", type=Path, help="the folder of the real cubes")
     parser.add_argument("--kinds", nargs="*", choices=KINDS, default=list(KINDS))
-    parser.add_argument("--cubes", type=int, default=3, help="test cubes of each kind")
+    parser.add_argument("--cubes", type=int, default=5, help="test cubes of each kind")
     parser.add_argument("--seed", type=int, default=TEST_SEED, help="of the first test cube")
     parser.add_argument("--model", type=Path, help="a model folder in place of the shipped one")
     parser.add_argument("--baseline-only", action="store_true", help="run only SoFiA")

@@ -6,7 +6,7 @@ Beams, channels and galaxies cover the range that binning leaves. Of the simulat
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -33,6 +33,7 @@ DENSITY = 2.5e-5  # Galaxies per voxel.
 _COPIES = 6  # Drawing a galaxy costs more than finding it, so each is pasted in several times.
 _CROP = (48, 32, 32)
 _NEIGHBOURS = 0.2  # The share of galaxies that about touch another.
+_COMPANIONS = 1.0  # Dwarfs that about touch a bright galaxy.
 _KHZ_PER_KMS = 4.66
 
 
@@ -73,7 +74,7 @@ def _paste(
         place = (start + stop) / 2 + step * (stop - start + values.shape)
         place = np.clip(place, 0, np.array(shape) - 1).astype(int)
     corner = place - np.array(values.shape) // 2
-    whole = tuple(map(slice, corner.tolist(), (corner + values.shape).tolist()))
+    whole = tuple(map(slice, corner.tolist(), (corner + values.shape).tolist(), strict=True))
     box = grow(whole, (0, 0, 0), shape)
     return box, values[Tile(box, whole).inner] * factor
 
@@ -103,17 +104,19 @@ def _galaxies(
     sizes, speeds = (3, 18) if giants else (0.5, 6), (25, 260)
     if not giants and random.random() < 0.25:  # Far away, only fast rotators are seen.
         sizes, speeds = (0.5, 3), (130, 330)
-    population = mocks.Population(snr=(1, 1), diameter_beams=sizes, rotation_kms=speeds)
-    drawn = mocks.simulate(
-        shape,
-        galaxies=-(-count // _COPIES),
-        population=population,
-        survey=survey,
-        seed=int(random.integers(2**62)),
-    )
+
+    def draw(number: int, **ranges: Any) -> mocks.SimulatedCube:
+        population = mocks.Population(snr=(1, 1), **ranges)
+        seed = int(random.integers(2**62))
+        return mocks.simulate(
+            shape, galaxies=number, population=population, survey=survey, seed=seed
+        )
+
+    drawn = draw(-(-count // _COPIES), diameter_beams=sizes, rotation_kms=speeds)
     for box, values in drawn.stamps:
         drawn.cube.data[box] -= values
     stamps: list[Stamp] = []
+    hosts: list[Stamp] = []
     for number in range(count):
         bright = random.random() < (0.75 if giants else 0.1)
         snr = 15 * (130 if giants else 20) ** (random.random() ** 1.7)
@@ -121,6 +124,12 @@ def _galaxies(
         values = _roughened(drawn.stamps[number // _COPIES][1], random)
         beside = stamps[-1][0] if stamps and random.random() < _NEIGHBOURS else None
         stamps.append(_paste(values, snr, shape, random, beside))
+        hosts += stamps[-1:] * bright
+    dwarfs = draw(2, diameter_beams=(0.5, 4), rotation_kms=(25, 140)).stamps if hosts else []
+    for box, _ in hosts:
+        for _ in range(random.poisson(_COMPANIONS)):
+            values = dwarfs[random.integers(len(dwarfs))][1]
+            stamps.append(_paste(values, _log_uniform(6, 25, random), shape, random, box))
     return drawn.cube, [stamp for stamp in stamps if stamp[1].max() > 0]
 
 

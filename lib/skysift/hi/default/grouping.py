@@ -68,14 +68,18 @@ def _gathered(
 
 
 def _bridged(snr: np.ndarray, parts: np.ndarray, count: int) -> np.ndarray:
-    """Say which pairs of the labels 1 to ``count`` are joined by bright emission."""
-    saddles = np.zeros((count + 1, count + 1))
+    """Say which pairs of the labels 1 to ``count`` have peaks that bright emission joins."""
+    # The parts meet where the network chose. Basins around their peaks meet at the saddles.
+    peaks, seeds = np.zeros(count), np.zeros_like(parts)
+    for label in np.unique(parts[parts > 0]):
+        at = ndimage.maximum_position(snr, parts, label)
+        peaks[label - 1], seeds[at] = snr[at], label
+    basins, saddles = watershed(-snr, seeds, mask=parts > 0), np.zeros((count + 1, count + 1))
     for axis in range(3):
-        labels, values = np.moveaxis(parts, axis, 0), np.moveaxis(snr, axis, 0)
+        labels, values = np.moveaxis(basins, axis, 0), np.moveaxis(snr, axis, 0)
         faces = labels[:-1] != labels[1:]
         lower = np.minimum(values[:-1][faces], values[1:][faces])
         np.maximum.at(saddles, (labels[:-1][faces], labels[1:][faces]), lower)
-    peaks = np.asarray(ndimage.maximum(snr, parts, np.arange(1, count + 1)))
     return saddles[1:, 1:] > np.maximum(_BRIDGE * np.minimum.outer(peaks, peaks), _NOISE)
 
 

@@ -18,7 +18,7 @@ from .curriculum import DENSITY, Lesson, lesson
 from .masks import INPUTS
 from .networks import ARCHITECTURE, Networks
 
-CUBES, SCORER_STEPS, MASKER_STEPS = 210, 4000, 2000
+CUBES, SCORER_STEPS, MASKER_STEPS = 300, 6000, 6000
 SCORER_WIDTH = 64
 MASKER = {"width": 16, "depth": 3, "kernel": 3, "stride": 2, "inputs": INPUTS, "outputs": 2}
 _SHAPES = ((48, 24, 24), (48, 24, 24), (24, 32, 32))  # For wide lines, and for large discs.
