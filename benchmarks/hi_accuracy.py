@@ -203,7 +203,7 @@ def compare(study):
         return None
     ours = study.default()
     line("default", ours)
-    if ours.is_true.sum() < theirs.is_true.sum():
+    if ours.is_true.sum() < 1.05 * theirs.is_true.sum():
         deep = study.default(min_reliability=0.05)
         cut = deep.best_cut(deep.detections["rel"], purity=study.kind.purity)[1]
         line("default, cut with the truth in hand as SoFiA is", cut)
