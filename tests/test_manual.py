@@ -163,9 +163,9 @@ INPUTS = {
 @contextmanager
 def in_place_of_slurm(**_):
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 100}
-    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
-        with mock.patch.object(cluster, "scale"):
-            yield cluster
+    cluster = LocalCluster(n_workers=1, threads_per_worker=1, **options)
+    with cluster, mock.patch.object(cluster, "scale"):
+        yield cluster
 
 
 def shortened(text):

@@ -61,7 +61,9 @@ def test_a_report_pans_zooms_and_sorts_offline(executed, browser, folder, map_ru
     tab.until(tab.view, lambda now: now[0] < view[0])
     tab.until(lambda: (tab.picture(1) != before).mean(), lambda share: share > 0.3)
 
-    tab.page.locator(".slick-header-column", has_text="length").click()
+    heading = tab.page.locator(".slick-header-column", has_text="length")
+    assert heading.inner_text().split() == ["length", "arcsec"]
+    heading.click()
     tab.until(lambda: np.diff(np.array(tab.column("length"), float)), lambda d: (d >= 0).all())
     tab.page.locator(".slick-cell", has_text=tab.column("l")[1]).first.click()
     tab.until(tab.view, lambda now: abs(now[:2].mean() + float(tab.column("l")[1])) < 1e-3)

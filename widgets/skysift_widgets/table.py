@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from astropy.table import Table
 from bokeh.models import ColumnDataSource
+from bokeh.models.dom import HTML
 from bokeh.models.widgets.tables import DataTable, ScientificFormatter, StringFormatter, TableColumn
 from bokeh.transform import factor_cmap
 
@@ -124,8 +125,7 @@ class CatalogTable:
         if name == "decision":
             formatter.text_color = factor_cmap(name, _COLOURS, DECISIONS)
         below = "deg" if position else unit_text(unit)[2:-1]
-        # Headers, unlike cells, are HTML.
-        title = f"{html.escape(name)}<br><small>{html.escape(below)}</small>"
+        title = HTML(f"{html.escape(name)}<br><small>{html.escape(below)}</small>")
         width = {"id": 50, "note": 90, "decision": 90, "rel": 40}.get(name, max(64, 8 * len(name)))
         return TableColumn(field=name, title=title, formatter=formatter, width=width)
 
