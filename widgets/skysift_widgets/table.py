@@ -125,7 +125,7 @@ class CatalogTable:
         if name == "decision":
             formatter.text_color = factor_cmap(name, _COLOURS, DECISIONS)
         below = "deg" if position else unit_text(unit)[2:-1]
-        title = HTML(f"{html.escape(name)}<br><small>{html.escape(below)}</small>")
+        title = HTML(html=f"{html.escape(name)}<br><small>{html.escape(below)}</small>")
         width = {"id": 50, "note": 90, "decision": 90, "rel": 40}.get(name, max(64, 8 * len(name)))
         return TableColumn(field=name, title=title, formatter=formatter, width=width)
 
