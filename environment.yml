@@ -1,21 +1,20 @@
 # Run `conda env create` in this folder. On a host with an NVIDIA driver, conda-forge's pytorch
-# resolves to its CUDA build; elsewhere to the CPU build.
+# resolves to its CUDA build; elsewhere to the CPU build. pip adds bokeh, holoviews and reproject:
+# conda-forge's Panel holds Bokeh below 3.10, and its reproject 0.21 has no build for Python 3.14.
 name: skysift
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.14
+  - python=3.14
   - anywidget>=0.9.18
   - astropy>=7.2
   - astroquery>=0.4.10
-  - bokeh>=3.10,<3.11
   - contourpy>=1.3
   - dask-core>=2025.1
   - datashader>=0.18
   - distributed>=2025.1
   - filelock>=3.16
-  - holoviews>=1.22
   - ipykernel>=6.29
   - ipywidgets>=8.1
   - jupyterlab>=4.3
@@ -32,7 +31,6 @@ dependencies:
   - pydantic>=2.10
   - pyyaml>=6.0
   - radio-beam>=0.3.9
-  - reproject>=0.21
   - safetensors>=0.5
   - scikit-image>=0.26
   - scikit-learn>=1.6

@@ -1,4 +1,4 @@
-"""Installing with make and with pip, from the committed files, into an empty environment."""
+"""Installing with make, pip and conda, from the committed files, into an empty environment."""
 
 import shutil
 import subprocess
@@ -48,4 +48,11 @@ def test_pip_installs_from_git(checkout, tmp_path):
     call(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     pins = ["-c", checkout / "requirements.lock"]
     call("env/bin/pip", "install", "--no-compile", *pins, f"git+{checkout.as_uri()}", cwd=tmp_path)
+    check_both_sciences(tmp_path / "env", checkout)
+
+
+@pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
+def test_conda_makes_the_environment(checkout, tmp_path):
+    words = "env", "create", "--yes", "--file", "environment.yml", "--prefix", tmp_path / "env"
+    call("micromamba", *words, cwd=checkout)
     check_both_sciences(tmp_path / "env", checkout)

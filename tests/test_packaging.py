@@ -13,12 +13,16 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 CONDA_NAMES = {"torch": "pytorch", "dask": "dask-core", "matplotlib": "matplotlib-base"}
+LEFT_TO_PIP = {"bokeh", "holoviews", "reproject"}
 
 
 def test_the_conda_environment_has_the_packages_dependencies():
-    *listed, pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
-    wanted = [f"python{PROJECT['requires-python']}", "pip", *PROJECT["dependencies"]]
-    expected = {(CONDA_NAMES.get(r.name, r.name), r.specifier) for r in map(Requirement, wanted)}
+    python, *listed, pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+    assert python == f"python={(ROOT / '.python-version').read_text().strip()}"
+    wanted = map(Requirement, ["pip", *PROJECT["dependencies"]])
+    expected = {
+        (CONDA_NAMES.get(r.name, r.name), r.specifier) for r in wanted if r.name not in LEFT_TO_PIP
+    }
     assert {(r.name, r.specifier) for r in map(Requirement, listed)} == expected
     assert pip == {"pip": ["."]}
 
