@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from skysift import InputError, SkyMap, filaments
 from skysift.filaments import estimates, labelling, learning
+from skysift.filaments.cutouts import cut_out
 from skysift.filaments.learning import distillation
 from skysift.filaments.learning.architectures import Conv3x3, UNet
 from skysift.filaments.learning.student import MinMaxFeatures
-from skysift.filaments.plots import cut_out
 from skysift.notebook_files import Notebook
 
 FOLDS = np.array([[1, 2, 3, 1], [3, 1, 2, 3], [2, 3, 1, 2]], np.uint8)

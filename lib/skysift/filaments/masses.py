@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from astropy import constants
 from astropy import units as u
-from astropy.coordinates import SkyCoord
 from astropy.table import QTable
 
 from ..errors import InputError
@@ -15,6 +14,7 @@ from ..fitsio import open_image
 from ..maps import SkyMap, read_map
 from ..units import parse_unit
 from ..usertables import UserTable
+from .cutouts import values_at
 
 #: Mass per hydrogen molecule, with helium and metals.
 MASS_PER_H2 = 2.8 * (constants.m_p + constants.m_e)
@@ -82,7 +82,8 @@ class Distances:
             found[:] = self.given
         elif isinstance(self.given, SkyMap):
             where = self.sky.pixel_to_world(table["x"].value, table["y"].value)
-            found[:] = _pixel_values(self.given, where) * self.given.unit
+            x, y = self.given.world_to_pixel(where)
+            found[:] = values_at(self.given, y, x) * self.given.unit
         elif "id" in self.given.colnames:
             if (self.given["id"] > len(table)).any():
                 raise InputError(f"The distance table has ids beyond the last, {len(table)}.")
@@ -95,7 +96,8 @@ class Distances:
         """A row reaches the filament that it lies on, and those whose middle is in its radius."""
         middles = self.sky.pixel_to_world(table["x"].value, table["y"].value)
         places = self.given["position"].transform_to(middles)
-        under = np.nan_to_num(_pixel_values(ids, places)).astype(int)
+        x, y = ids.world_to_pixel(places)
+        under = np.nan_to_num(values_at(ids, y, x)).astype(int)
         rows, filaments = np.flatnonzero(under), under[under > 0] - 1
         if (radius := np.nan_to_num(self.given["radius"])).value.any() and len(table):
             on_sky = np.flatnonzero(np.isfinite(table["lon"]))
@@ -146,18 +148,6 @@ def _read_table(source: UserTable, sky: SkyMap) -> QTable:
         else 0 * distance.value[known] * u.deg
     )
     return table
-
-
-def _pixel_values(sky: SkyMap, positions: SkyCoord) -> np.ndarray:
-    """Return the nearest pixel to each position, or NaN off the map."""
-    x, y = (np.round(np.nan_to_num(at, nan=-1)).astype(int) for at in sky.world_to_pixel(positions))
-    values = np.full(len(x), np.nan)
-    for tile in sky.tiles():
-        rows, columns = tile.core
-        here = (y >= rows.start) & (y < rows.stop) & (x >= columns.start) & (x < columns.stop)
-        if here.any():
-            values[here] = sky.block(tile.core)[y[here] - rows.start, x[here] - columns.start]
-    return values
 
 
 def physical_columns(

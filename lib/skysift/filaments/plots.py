@@ -1,7 +1,6 @@
 """Figures of a map, its mask and its catalogue. Each reads a bounded number of pixels."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,10 @@ from matplotlib.ticker import LogLocator
 
 from ..arrays import Box
 from ..drawing import draw_map, new_figure, unit_label
-from ..maps import SkyMap, centre_reference
+from ..maps import SkyMap
 from .cataloguing import Catalog
 from .columns import FLAGS
+from .cutouts import cut_out
 from .profiles import radial_profile
 from .segmentation import Segmentation
 
@@ -24,20 +24,6 @@ WIDTH = 12.0  # inches
 CLOSE_UP = (1000, 1400)
 _SHOWN_PIXELS = 1500
 BLANK = "#b9c7d6"
-
-
-def cut_out(sky: SkyMap, box: Box) -> SkyMap:
-    """Return a box of the map, which may have steps or, if it has none, cross the seam."""
-    rows, columns = box
-    data = sky.data[box] if columns.step else sky.block(box)
-    if sky.wcs is None:
-        return replace(sky, data=data)
-    wcs, step = sky.wcs.deepcopy(), columns.step or 1
-    wcs.wcs.crpix = (wcs.wcs.crpix - 1 - [columns.start, rows.start]) / step + 1
-    wcs.wcs.pc = sky.wcs.pixel_scale_matrix * step
-    wcs.wcs.cdelt = [1, 1]
-    centre_reference(wcs, data.shape[1])
-    return replace(sky, data=data, wcs=wcs)
 
 
 def map_style(values: np.ndarray, colours: str, linear: bool = False) -> dict[str, Any]:

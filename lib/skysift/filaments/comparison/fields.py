@@ -6,15 +6,9 @@ import numpy as np
 
 from ...arrays import Box
 from ..labelling import FILAMENT, TrainingData
-from ..plots import cut_out
 
 #: The paper's stretches of 7 degrees, in Hi-GAL pixels.
 STRETCH = 2200
-
-
-def part_of(data: TrainingData, box: Box) -> TrainingData:
-    """Return a box of all three maps, in memory and with its own WCS."""
-    return TrainingData(*(cut_out(item, box) for item in (data.sky, data.classes, data.folds)))
 
 
 def _samples(data: TrainingData, boxes: list[Box]) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -63,11 +57,11 @@ def spread_fields(data: TrainingData, pixels: int) -> list[TrainingData]:
     """
     shape = data.sky.unique_shape
     if math.prod(shape) <= pixels or data.sky.wcs is None:
-        return [part_of(data, _grid(shape, (1, 1))[0])]
+        return [data.cut_out(_grid(shape, (1, 1))[0])]
     side = min(max(math.isqrt(pixels // 4), 256), 512)
     boxes = _grid(shape, (max(round(shape[0] / side), 1), max(round(shape[1] / side), 1)))
     filled = np.array([np.isfinite(values).mean() for values, _ in _samples(data, boxes)])
     usable = np.flatnonzero(filled >= 0.8 * filled.max())
     count = min(max(round(pixels * len(boxes) / math.prod(shape)), 1), len(usable))
     chosen = usable[((np.arange(count) + 0.5) * len(usable) / count).astype(int)]
-    return [part_of(data, boxes[number]) for number in chosen]
+    return [data.cut_out(boxes[number]) for number in chosen]

@@ -14,8 +14,9 @@ from matplotlib.patches import Patch
 from ...arrays import Box
 from ...drawing import draw_map, new_figure, unit_label
 from ...maps import SkyMap
+from ..cutouts import cut_out
 from ..labelling import FILAMENT, TrainingData
-from ..plots import BLANK, WIDTH, cut_out, map_style, panel_height
+from ..plots import BLANK, WIDTH, map_style, panel_height
 from ..segmentation import Segmentation
 from . import published
 from .injection import CUTS

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ...arrays import slabs
+from ...arrays import Box, slabs
 from ...errors import InputError
 from ...files import PathLike
 from ...images import Summarised
 from ...maps import ONLY_NAN_CARD, SkyMap, read_map
+from ..cutouts import cut_out
 
 UNKNOWN, BACKGROUND, FILAMENT = 0, 1, 2
 #: The side, in pixels, of the squares that are dealt out to the folds.
@@ -52,6 +53,10 @@ class TrainingData(Summarised):
     def summary(self) -> dict[str, object]:
         labels = self.classes.facts.get("labelled", "filament, background or unknown")
         return {**self.sky.summary(), "labels": labels, "folds": self.k}
+
+    def cut_out(self, box: Box) -> TrainingData:
+        """Return a box of all three maps, in memory and with its own WCS."""
+        return TrainingData(*(cut_out(item, box) for item in (self.sky, self.classes, self.folds)))
 
     def products(self) -> dict[str, SkyMap]:
         """Return the maps by the file names under which `read_training_data` finds them."""

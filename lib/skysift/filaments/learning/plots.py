@@ -15,7 +15,7 @@ from ...errors import InputError
 from ...tiling import tiles
 from ..labelling import BACKGROUND, FILAMENT, UNKNOWN, TrainingData
 from ..normalization import normalize
-from ..plots import backdrop, close_up, cut_out
+from ..plots import backdrop, close_up
 from ..segmentation import Segmentation
 from .distillation import agreement
 from .patches import Patches
@@ -82,7 +82,7 @@ def sample_field(data: TrainingData) -> TrainingData:
     cores = (tile.core for tile in tiles(data.classes.unique_shape, SAMPLE))
     core = max(cores, key=lambda core: np.count_nonzero(data.classes.block(core)))
     box = tuple(slice(max(s.stop - n, 0), s.stop) for s, n in zip(core, SAMPLE, strict=True))
-    return TrainingData(*(cut_out(m, box) for m in (data.sky, data.classes, data.folds)))
+    return data.cut_out(box)
 
 
 def show_outlines(field: TrainingData, results: dict[str, Segmentation]) -> Figure:

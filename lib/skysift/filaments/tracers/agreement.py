@@ -15,6 +15,7 @@ from ...images import Summarised
 from ...maps import SkyMap
 from ...tiling import Tile
 from ..cataloguing import FORMAT_VERSION, Catalog
+from ..cutouts import values_at
 from .noise import beam_in_pixels
 from .spines import spine_lines, walk
 
@@ -161,19 +162,9 @@ def _match(overlap: SkyMap, own: _Points, other: _Points, beam: float) -> list[n
         for nearest in tree.query(at, k=6, distance_upper_bound=beam)[1].T[::-1]:
             cosines = np.abs((directions[nearest] * own.direction).sum(axis=1))
             partner = np.where(cosines >= np.cos(np.radians(MAX_ANGLE)), rows[nearest], partner)
-        partners.append(np.where(_covered(overlap, at), partner, -2).astype(np.int32))
+        covered = np.isfinite(values_at(overlap, *at.T))
+        partners.append(np.where(covered, partner, -2).astype(np.int32))
     return partners
-
-
-def _covered(overlap: SkyMap, at: np.ndarray) -> np.ndarray:
-    """Say which points lie on pixels that have a value."""
-    covered = np.zeros(len(at), bool)
-    pixels = np.round(at).astype(int)
-    for tile in overlap.tiles():
-        low, high = np.transpose([(side.start, side.stop) for side in tile.core])
-        if (inside := ((pixels >= low) & (pixels < high)).all(axis=1)).any():
-            covered[inside] = np.isfinite(overlap.block(tile.core)[*(pixels[inside] - low).T])
-    return covered
 
 
 def _shares(points: _Points, partner: np.ndarray, count: int) -> np.ndarray:

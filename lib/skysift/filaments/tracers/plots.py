@@ -12,7 +12,8 @@ from matplotlib.patches import Patch
 from ...arrays import Box
 from ...drawing import draw_map, new_figure, unit_label
 from ...maps import SkyMap
-from ..plots import BLANK, WIDTH, backdrop, close_up, cut_out, draw_spines, longest, panel_height
+from ..cutouts import cut_out
+from ..plots import BLANK, WIDTH, backdrop, close_up, draw_spines, longest, panel_height
 from ..segmentation import Segmentation
 from .agreement import CLASSES, Agreement
 from .spectra import SpectrumReader, tracks_of
