@@ -17,7 +17,12 @@ from ..parameters import InputPath, InputPaths, Listed, Parameters, PiecewisePar
 from .learning.settings import PATCH, TrainingSettings, preset
 from .models import STRIDE, check_device, resolve_model
 
+Blank = Annotated[float | Literal["auto"] | None, Field(union_mode="left_to_right")]
+Device = Annotated[str, AfterValidator(check_device)]
+Model = Annotated[str | Path, AfterValidator(resolve_model)]
+Probability = Annotated[float, Field(gt=0, lt=1)]
 Stride = Annotated[int, Field(ge=1, le=PATCH)]
+
 _STRIDES = {"default": STRIDE, "paper": 1, "smoke": 16}
 _DISTILL_STEPS = {"default": 1000, "paper": 20_000, "paper-map": 20_000, "smoke": 4}
 
@@ -51,7 +56,7 @@ class TrainingParameters(Parameters):
     augment: bool
     mixed_precision: bool
     distill_steps: NonNegativeInt | None
-    device: Annotated[str, AfterValidator(check_device)]
+    device: Device
     seed: NonNegativeInt
 
     @model_validator(mode="after")
@@ -86,16 +91,16 @@ class SegmentationParameters(PiecewiseParameters):
     )
 
     map_path: InputPath | None
-    model: Annotated[str | Path, AfterValidator(resolve_model)]
+    model: Model
     preset: Literal["default", "paper", "smoke"]
     stride: Stride | None
     polarity: Literal["emission", "absorption"]
-    threshold: Annotated[float, Field(gt=0, lt=1)]
-    device: Annotated[str, AfterValidator(check_device)]
+    threshold: Probability
+    device: Device
     hdu: str | None
     beam: str | None
     unit: str | None
-    blank: Annotated[float | Literal["auto"] | None, Field(union_mode="left_to_right")]
+    blank: Blank
     distance_kpc: PositiveFloat | None
     distance_path: InputPath | None
     conversion_factor: str | None

@@ -10,7 +10,7 @@ from ...errors import InputError
 from ...parameters import InputPath, Listed, Parameters, suggest
 from ..labelling.data import FILES
 from ..learning import settings as training
-from ..models import check_device
+from ..parameters import Device, Stride
 from .names import title
 
 #: The paper trains these two without augmentation too.
@@ -92,7 +92,7 @@ class ComparisonParameters(Parameters):
     folds: Annotated[int, Field(ge=2, le=255)] | None
     width: Annotated[int, Field(ge=1, le=256)] | None
     epochs: PositiveInt | None
-    stride: Annotated[int, Field(ge=1, le=training.PATCH)] | None
+    stride: Stride | None
     ablation: bool
     false_positions: bool
     regression: bool
@@ -100,7 +100,7 @@ class ComparisonParameters(Parameters):
     contrasts: Annotated[tuple[Annotated[float, Field(gt=0, le=100)], ...] | None, Listed]
     injection_pixels: Annotated[int, Field(ge=10_000, le=2**25)] | None
     copies: Annotated[int, Field(ge=1, le=10_000)] | None
-    device: Annotated[str, AfterValidator(check_device)]
+    device: Device
     seed: NonNegativeInt
 
     @property

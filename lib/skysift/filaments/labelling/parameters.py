@@ -14,6 +14,7 @@ from pydantic import (
 
 from ...errors import InputError
 from ...parameters import InputPath, InputPaths, Listed, PiecewiseParameters
+from ..parameters import Blank
 from .masks import check_box
 
 #: The simulated survey of each preset.
@@ -78,7 +79,7 @@ class DataPrepParameters(PiecewiseParameters):
     hdu: str | None
     beam: str | None
     unit: str | None
-    blank: Annotated[float | Literal["auto"] | None, Field(union_mode="left_to_right")]
+    blank: Blank
     seed: NonNegativeInt
 
     @property

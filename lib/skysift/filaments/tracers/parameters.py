@@ -1,6 +1,5 @@
 """The parameters of the CO notebook."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -16,8 +15,8 @@ from pydantic import (
 from ...errors import InputError
 from ...header import given_beam
 from ...parameters import InputPath, InputPaths, Listed, PiecewiseParameters
-from ..models import STRIDE, check_device, resolve_model
-from ..parameters import SegmentationParameters
+from ..models import STRIDE
+from ..parameters import Blank, Device, Model, Probability, SegmentationParameters, Stride
 
 #: What each preset gives the parameters that are left at None, and the size that it simulates.
 PRESETS: dict[str, dict[str, Any]] = {
@@ -54,15 +53,15 @@ class TracerParameters(PiecewiseParameters):
     preset: Literal["default", "paper", "smoke"]
     velocity_range_kms: Pair | None
     target_beam: BeamText | None
-    model: Annotated[str | Path, AfterValidator(resolve_model)]
-    stride: Annotated[int, Field(ge=1, le=32)] | None
-    threshold: Annotated[float, Field(gt=0, lt=1)]
+    model: Model
+    stride: Stride | None
+    threshold: Probability
     min_snr: NonNegativeFloat
-    device: Annotated[str, AfterValidator(check_device)]
+    device: Device
     hdu: str | None
     beam: BeamText | None
     unit: str | None
-    blank: Annotated[float | Literal["auto"] | None, Field(union_mode="left_to_right")]
+    blank: Blank
     rest_frequency: str | None
     spectral_unit: str | None
     dust_beam: BeamText | None
