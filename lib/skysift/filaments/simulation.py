@@ -43,10 +43,7 @@ def simulate(
         )
     recipe = recipe or SkyRecipe()
     layers = render_sky(recipe, shape, np.random.default_rng(seed))
-    wcs = WCS(naxis=2)
-    wcs.wcs.ctype, wcs.wcs.cunit = ["GLON-CAR", "GLAT-CAR"], ["deg", "deg"]
-    wcs.wcs.crval, wcs.wcs.crpix = [30, 0], (np.array(shape[::-1]) + 1) / 2
-    wcs.wcs.cdelt = np.array([-1, 1]) * PIXEL.to_value(u.deg)
+    wcs = galactic_wcs("CAR", 30, shape, PIXEL)
     beam = recipe.beam * PIXEL
     facts = {"content": f"simulated column density (seed {seed})", "unit": "cm-2"}
     facts["beam"] = f"{beam:.4g}"
@@ -54,6 +51,17 @@ def simulate(
     sky = SkyMap(data, wcs, u.cm**-2, Beam(beam), facts=facts, cards={"OBJECT": "simulated"})
     facts.update(describe_geometry(sky))
     return SimulatedMap(sky, layers.filaments, sky.derived(layers.ids, "true filament ids"))
+
+
+def galactic_wcs(
+    projection: str, longitude: float, shape: tuple[int, ...], pixel: u.Quantity
+) -> WCS:
+    """Return the WCS of a map that is centred on the Galactic plane at ``longitude`` degrees."""
+    wcs = WCS(naxis=2)
+    wcs.wcs.ctype, wcs.wcs.cunit = [f"GLON-{projection}", f"GLAT-{projection}"], ["deg", "deg"]
+    wcs.wcs.crval, wcs.wcs.crpix = [longitude, 0], (np.array(shape[::-1]) + 1) / 2
+    wcs.wcs.cdelt = np.array([-1, 1]) * pixel.to_value(u.deg)
+    return wcs
 
 
 def scatter_filaments(

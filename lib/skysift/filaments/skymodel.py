@@ -8,6 +8,7 @@ from scipy import fft
 from scipy.ndimage import gaussian_filter1d, map_coordinates
 
 from .filters import correlate, gaussian_taps
+from .sampling import PIXELS_PER_BEAM
 from .shapes import FWHM_PER_SIGMA, PROFILES, Filament, draw, random_spine
 
 
@@ -19,7 +20,7 @@ class SkyRecipe:
     of the background. Pairs are the limits of a random draw.
     """
 
-    beam: float = 36 / 11.5  #: FWHM
+    beam: float = PIXELS_PER_BEAM  #: FWHM
     slope: float = 2.7  #: of the turbulence's power spectrum
     turbulence: float = 0.015  #: its spread at the scale of a few pixels
     smallest_eddy: float = 1.0  #: FWHM below which the turbulence dies away
@@ -37,7 +38,7 @@ class SkyRecipe:
     source_peak: float = 0.08  #: of the faintest compact source
     pixel_noise: float = 0.004  #: uncorrelated
     smooth_noise: float = 0.003
-    noise_scale: float = 36 / 11.5  #: FWHM of the kernel that correlates the smooth noise
+    noise_scale: float = PIXELS_PER_BEAM  #: FWHM of the kernel that correlates the smooth noise
     stripes: float = 0.0  #: scanning pattern
     seams: int = 1  #: straight steps in level and noise
     seam_step: float = 0.03

@@ -10,6 +10,7 @@ from ...errors import InputError
 from ...maps import SkyMap
 from ...tiling import Tile
 from ..filters import blank_spikes, correlate, gaussian_taps, local_mean
+from ..sampling import PIXELS_PER_BEAM
 from ..segmentation import SIGNS, Segmentation
 from ..shapes import FWHM_PER_SIGMA
 from .noise import beam_in_pixels, beam_taps
@@ -23,7 +24,7 @@ DIRECTIONS = 12
 PEDESTAL = 12.0
 #: What is continued past an edge does not average down along a filter, as noise does.
 _CONTINUED_VARIANCE = 4.0
-_SMALLEST_PIECE = 16 / (36 / 11.5) ** 2  # square beams
+_SMALLEST_PIECE = 16 / PIXELS_PER_BEAM**2  # square beams
 
 
 def reject_noise(

@@ -14,7 +14,7 @@ from ...images import Summarised
 from ...maps import SkyMap, describe_geometry
 from ...spectral import SpectralAxis
 from ..shapes import FWHM_PER_SIGMA, Filament, draw
-from ..simulation import BACKGROUND, inject, scatter_filaments
+from ..simulation import BACKGROUND, galactic_wcs, inject, scatter_filaments
 from ..simulation import PIXEL as DUST_PIXEL
 from ..skymodel import SkyRecipe, render_sky
 from .spines import walk
@@ -99,7 +99,7 @@ def simulate(
     cubes, factors = [], np.ones(size, np.float32)
     for k in range(tiles):
         offset = ((tiles - 1) / 2 - k) * (shape[2] - 1) * PIXEL.to_value(u.deg)
-        wcs = _wcs("TAN", LONGITUDE + offset, shape[1:], PIXEL)
+        wcs = galactic_wcs("TAN", LONGITUDE + offset, shape[1:], PIXEL)
         x, y = dust.world_to_pixel(wcs.pixel_to_world(*np.indices(shape[1:])[::-1]))
         factor = np.where(_noisy_parts(shape[1:], rng), noisy_factor, 1)
         factors[y.round().astype(int), x.round().astype(int)] = factor
@@ -118,17 +118,10 @@ def simulate(
     return SimulatedSurvey(Survey(cubes), inject(dust, in_dust), lines, truth, noisier)
 
 
-def _wcs(projection: str, longitude: float, shape: tuple[int, ...], pixel: u.Quantity) -> WCS:
-    wcs = WCS(naxis=2)
-    wcs.wcs.ctype, wcs.wcs.cunit = [f"GLON-{projection}", f"GLAT-{projection}"], ["deg", "deg"]
-    wcs.wcs.crval, wcs.wcs.crpix = [longitude, 0], (np.array(shape[::-1]) + 1) / 2
-    wcs.wcs.cdelt = np.array([-1, 1]) * pixel.to_value(u.deg)
-    return wcs
-
-
 def _dust(level: np.ndarray, seed: int) -> SkyMap:
     facts = {"content": f"simulated column density (seed {seed})", "unit": "cm-2"}
-    wcs, data = _wcs("CAR", LONGITUDE, level.shape, DUST_PIXEL), np.float32(BACKGROUND * level)
+    wcs = galactic_wcs("CAR", LONGITUDE, level.shape, DUST_PIXEL)
+    data = np.float32(BACKGROUND * level)
     dust = SkyMap(data, wcs, u.cm**-2, "36 arcsec", facts=facts, cards={"OBJECT": "simulated"})
     facts.update({"beam": "36 arcsec"} | describe_geometry(dust))
     return dust
