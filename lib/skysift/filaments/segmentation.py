@@ -162,7 +162,12 @@ def _mask_tile(
 ) -> tuple[np.ndarray, tuple]:
     block = probability.block(tile.outer)
     mask = block >= threshold
-    numbers = ndimage.label(mask, np.ones((3, 3)))[0][mask]
-    mask[mask] = np.bincount(numbers)[numbers] >= area
+    drop_small_pieces(mask, area)
     core = mask[tile.inner]
     return core, (np.count_nonzero(core), np.count_nonzero(np.isfinite(block[tile.inner])))
+
+
+def drop_small_pieces(mask: np.ndarray, area: float) -> None:
+    """Clear, in place, the 8-connected pieces of under ``area`` pixels."""
+    numbers = ndimage.label(mask, np.ones((3, 3)))[0][mask]
+    mask[mask] = np.bincount(numbers)[numbers] >= area

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, signal
 
+from ..crests import peak_offset
 from ..filters import gaussian_taps
 from ..shapes import FWHM_PER_SIGMA
 from .roughness import MAD_TO_SIGMA
@@ -85,7 +86,7 @@ def follow_line(excess: np.ndarray, searched: np.ndarray) -> Lines:
         widths.append(signal.peak_widths(spectrum, top, prominence_data=from_zero)[0][0])
         for k in at[spectrum[at] >= LESSER_LINE * spectrum[top]]:
             before, height, after = spectrum[k - 1 : k + 2]
-            shift = (after - before) / 2 / max(2 * height - before - after, 1e-300)
+            shift = peak_offset(before, height, after)
             peaks.append((stretch, k + shift, height / level, height / spectrum[top[0]]))
     channel, snr = np.full((2, len(excess)), np.nan)
     chained = np.zeros(len(excess), bool)

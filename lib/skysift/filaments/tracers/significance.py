@@ -11,7 +11,7 @@ from ...maps import SkyMap
 from ...tiling import Tile
 from ..filters import blank_spikes, correlate, gaussian_taps, local_mean
 from ..sampling import PIXELS_PER_BEAM
-from ..segmentation import SIGNS, Segmentation
+from ..segmentation import SIGNS, Segmentation, drop_small_pieces
 from ..shapes import FWHM_PER_SIGMA
 from .noise import beam_in_pixels, beam_taps
 
@@ -121,7 +121,6 @@ def _keep_tile(
                 continue
             near |= ndimage.distance_transform_edt(weak) <= width * beam * 0.75
         mask &= near
-        numbers = ndimage.label(mask, np.ones((3, 3)))[0][mask]
-        mask[mask] = np.bincount(numbers)[numbers] >= round(_SMALLEST_PIECE * beam**2)
+        drop_small_pieces(mask, round(_SMALLEST_PIECE * beam**2))
     core = mask[tile.inner]
     return core, (before, np.count_nonzero(core), np.isfinite(block[tile.inner]).sum())
