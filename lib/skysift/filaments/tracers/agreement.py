@@ -9,8 +9,9 @@ from astropy import units as u
 from astropy.table import QTable
 from scipy.spatial import KDTree
 
+from ...ecsv import write_ecsv
 from ...errors import InputError
-from ...files import PathLike, atomic_path
+from ...files import PathLike
 from ...images import Summarised
 from ...maps import SkyMap
 from ...tiling import Tile
@@ -57,8 +58,7 @@ class Agreement(Summarised):
         """Write ``comparison.ecsv``, ``overlap.fits`` and ``dust_filaments.ecsv`` in ``folder``."""
         self.overlap.write(Path(folder) / "overlap.fits")
         for name, table in (("comparison", self.table), ("dust_filaments", self.dust.table)):
-            with atomic_path(Path(folder) / f"{name}.ecsv") as partial_path:
-                table.write(partial_path)
+            write_ecsv(table, Path(folder) / f"{name}.ecsv")
 
 
 @dataclass(frozen=True)
