@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
-import torch
 from scipy import ndimage
 
 from ..training import Batch
@@ -17,6 +16,7 @@ from .features import Preprocessing
 from .hessian import clipped_spread, lowest_curvature
 from .shapes import draw
 from .skymodel import SkyLayers, SkyRecipe, log_uniform, render_sky
+from .unet import as_batch
 
 SIZE = 160
 BATCH = 4
@@ -119,8 +119,4 @@ def batch_at(step: int, seed: int) -> Batch:
     view, slot = divmod(place, POOL)
     skies = np.stack([example(seed, (cycle * POOL + slot) * BATCH + k) for k in range(BATCH)])
     skies = np.rot90(skies[:, ::-1] if view % 2 else skies, view // 2, axes=(1, 2))
-    features, labels, weights = (
-        torch.from_numpy(np.ascontiguousarray(part)).permute(0, 3, 1, 2)
-        for part in np.split(skies, [3, 5], axis=3)
-    )
-    return features, labels, weights
+    return as_batch(skies, outputs=2)

@@ -4,8 +4,11 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
+
+from ..training import Batch
 
 
 class _Residual(nn.Module):
@@ -34,7 +37,6 @@ class DenseUNet(nn.Module):
         depths: Sequence[int] = (1, 1, 2, 1),
     ) -> None:
         super().__init__()
-        self.alignment = 2 ** len(widths)
         self.stem = nn.Conv2d(inputs, widths[0], 6, stride=2, padding=2)
         self.encoders = nn.ModuleList(
             nn.Sequential(*(_Residual(width) for _ in range(depth)))
@@ -76,3 +78,12 @@ class CalibratedUNet(DenseUNet):
         offsets, slopes = self.calibration.T[..., None, None]
         logits = super().forward(x).contiguous() + offsets
         return torch.minimum(logits, slopes * logits).amax(1, keepdim=True)
+
+
+def as_batch(samples: np.ndarray, outputs: int = 1) -> Batch:
+    """Split ``(n, y, x, planes)`` into inputs, then ``outputs`` targets and as many weights."""
+    inputs, targets, weights = (
+        torch.from_numpy(np.ascontiguousarray(part)).permute(0, 3, 1, 2)
+        for part in np.split(samples, [-2 * outputs, -outputs], axis=3)
+    )
+    return inputs, targets, weights

@@ -23,6 +23,7 @@ from ..filters import blank_spikes, gaussian_taps, local_mean
 from ..models import STRIDE, Window, load_detector
 from ..sampling import to_model_grid
 from ..segmentation import stored_precision
+from ..unet import as_batch
 from .averaging import PatchDetector
 from .detector import NetworkDetector
 from .minmax import turned
@@ -145,7 +146,7 @@ def distill(
     )
     if isinstance(detector, PatchDetector):
         detector.stride = 1
-    inputs, answer, valid = _as_batch([_padded(lesson(check, 0, None))])
+    inputs, answer, valid = as_batch(_padded(lesson(check, 0, None))[None])
     with torch.inference_mode():
         scores = agreement((student(inputs) >= 0)[valid > 0], (answer >= 0.5)[valid > 0])
     card["training"] = {"teacher": model.teacher or model.architecture, "steps": steps}
@@ -206,16 +207,8 @@ def _batch_at(lessons: list[np.ndarray], seed: int, step: int) -> Batch:
     for k in rng.integers(len(lessons), size=BATCH):
         y, x = rng.integers(np.array(lessons[k].shape[:2]) - CROP + 1)
         crops.append(lessons[k][y : y + CROP, x : x + CROP])
-    return _as_batch(crops)
+    return as_batch(np.stack(crops))
 
 
 def _padded(lesson: np.ndarray) -> np.ndarray:
     return np.pad(lesson, [(0, -side % 32) for side in lesson.shape[:2]] + [(0, 0)])
-
-
-def _as_batch(lessons: list[np.ndarray]) -> Batch:
-    inputs, targets, weights = (
-        torch.from_numpy(np.ascontiguousarray(part)).permute(0, 3, 1, 2)
-        for part in np.split(np.stack(lessons), [-2, -1], axis=3)
-    )
-    return inputs, targets, weights
