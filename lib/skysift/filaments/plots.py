@@ -24,6 +24,7 @@ WIDTH = 12.0  # inches
 CLOSE_UP = (1000, 1400)
 _SHOWN_PIXELS = 1500
 BLANK = "#b9c7d6"
+GREY = colormaps["gray"].with_extremes(bad=BLANK)
 
 
 def map_style(values: np.ndarray, colours: str, linear: bool = False) -> dict[str, Any]:
@@ -91,8 +92,7 @@ def backdrop(normalized: SkyMap, box: Box, title: str) -> tuple[Figure, Any]:
     """Return a figure of a box of the normalised map in grey, and its axes, to draw on."""
     part = cut_out(normalized, box)
     figure = new_figure(WIDTH, panel_height(part.shape, 1.1 * WIDTH))
-    colours = colormaps["gray"].with_extremes(bad=BLANK)
-    axes = draw_map(figure, figure.add_gridspec()[0], part, title, bar=False, cmap=colours)
+    axes = draw_map(figure, figure.add_gridspec()[0], part, title, bar=False, cmap=GREY)
     if normalized.wcs is None:
         _label_pixels(axes, box)
     return figure, axes

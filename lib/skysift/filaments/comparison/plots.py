@@ -16,7 +16,7 @@ from ...drawing import draw_map, new_figure, unit_label
 from ...maps import SkyMap
 from ..cutouts import cut_out
 from ..labelling import FILAMENT, TrainingData
-from ..plots import BLANK, WIDTH, map_style, panel_height
+from ..plots import GREY, WIDTH, map_style, panel_height
 from ..segmentation import Segmentation
 from . import published
 from .injection import CUTS
@@ -174,8 +174,7 @@ def _paint(
     figure: Figure, place: Any, normalized: SkyMap, title: str, layers: Mapping[str, np.ndarray]
 ) -> None:
     """Draw the normalised map in grey, with each mask of ``layers`` in its colour."""
-    grey = colormaps["gray"].with_extremes(bad=BLANK)
-    axes = draw_map(figure, place, normalized, _plain(title), bar=False, cmap=grey)
+    axes = draw_map(figure, place, normalized, _plain(title), bar=False, cmap=GREY)
     paint = np.zeros((*normalized.shape, 4))
     for colour, mask in layers.items():
         paint[mask] = to_rgba(colour, 0.8)

@@ -15,12 +15,11 @@ from ...errors import InputError
 from ...tiling import tiles
 from ..labelling import BACKGROUND, FILAMENT, UNKNOWN, TrainingData
 from ..normalization import normalize
-from ..plots import backdrop, close_up
+from ..plots import WIDTH, backdrop, close_up
 from ..segmentation import Segmentation
 from .distillation import agreement
 from .patches import Patches
 
-WIDTH = 12.0  # inches
 SAMPLE = (256, 768)
 
 

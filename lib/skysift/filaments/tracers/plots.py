@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from astropy import units as u
-from matplotlib import colormaps
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -13,7 +12,7 @@ from ...arrays import Box
 from ...drawing import draw_map, new_figure, unit_label
 from ...maps import SkyMap
 from ..cutouts import cut_out
-from ..plots import BLANK, WIDTH, backdrop, close_up, draw_spines, longest, panel_height
+from ..plots import BLANK, GREY, WIDTH, backdrop, close_up, draw_spines, longest, panel_height
 from ..segmentation import Segmentation
 from .agreement import CLASSES, Agreement
 from .spectra import SpectrumReader, tracks_of
@@ -21,7 +20,6 @@ from .surveys import Survey
 from .velocities import Velocities
 
 CO, DUST, BOTH, REJECTED = "#ff5a36", "#2f9be8", "#222222", "#ffd23f"
-_GRAY = colormaps["gray"].with_extremes(bad=BLANK)
 
 
 def _outline(axes: Any, mask: np.ndarray, colour: str) -> None:
@@ -56,7 +54,7 @@ def show_tracers(co: SkyMap, dust: SkyMap, agreement: Agreement) -> Figure:
     tracers = ("CO", agreement.co, CO), ("Dust", agreement.dust, DUST)
     for k, (part, (name, found, colour)) in enumerate(zip(parts, tracers, strict=True)):
         title = f"{name}, normalised, and its mask{where}"
-        axes = draw_map(figure, grid[k], part, title, bar=False, cmap=_GRAY)
+        axes = draw_map(figure, grid[k], part, title, bar=False, cmap=GREY)
         _outline(axes, found.ids.block(box) > 0, colour)
     return figure
 
