@@ -5,10 +5,10 @@ import difflib
 import glob
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic import field_validator as validates
 
 from .errors import InputError
@@ -64,6 +64,7 @@ InputPath = Annotated[OutputPath, AfterValidator(_existing)]
 InputPaths = Annotated[list[InputPath], BeforeValidator(_expanded)]
 #: Use as ``Annotated[list[float], Listed]``.
 Listed = BeforeValidator(_as_list)
+Blank = Annotated[float | Literal["auto"] | None, Field(union_mode="left_to_right")]
 
 
 class Parameters(BaseModel):

@@ -8,8 +8,8 @@ from astropy.wcs import WCS
 from astropy.wcs.wcsapi import BaseWCSWrapper, HighLevelWCSWrapper
 
 from .arrays import Box
-from .filaments.filters import blank_spikes
 from .placement import Placement
+from .spikes import blank_spikes
 
 #: A tile's weight rises over this many pixels from its edges and blanks.
 FEATHER = 32

@@ -13,11 +13,10 @@ from pydantic import (
 )
 
 from ..errors import InputError
-from ..parameters import InputPath, InputPaths, Listed, Parameters, PiecewiseParameters
+from ..parameters import Blank, InputPath, InputPaths, Listed, Parameters, PiecewiseParameters
 from .learning.settings import PATCH, TrainingSettings, preset
 from .models import STRIDE, check_device, resolve_model
 
-Blank = Annotated[float | Literal["auto"] | None, Field(union_mode="left_to_right")]
 Device = Annotated[str, AfterValidator(check_device)]
 Model = Annotated[str | Path, AfterValidator(resolve_model)]
 Probability = Annotated[float, Field(gt=0, lt=1)]

@@ -10,9 +10,9 @@ from astropy.table import QTable
 from ..errors import InputError
 from ..geometry import pixel_axes
 from ..maps import SkyMap
+from ..spikes import blank_spikes
 from ..tiling import run_pieces
 from .crests import cut_across, even_steps, extend_tips, kernel, move_to_crest, smooth_line, turning
-from .filters import blank_spikes
 from .gaussian_fits import MAX_REACH, RESULTS, fit_spine
 from .networks import Strokes
 from .sampling import measuring_scale

@@ -6,8 +6,8 @@ import numba
 import numpy as np
 
 from ..maps import SkyMap
+from ..spikes import blank_spikes
 from ..tiling import Tile
-from .filters import blank_spikes
 from .networks import Strokes
 from .skeleton import HALO
 

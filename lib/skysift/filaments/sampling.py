@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 
 from ..errors import InputError
 from ..maps import SkyMap
+from ..spikes import blank_spikes
 from ..tiling import Tile
-from .filters import blank_spikes
 from .smoothness import oversampling
 
 #: Hi-GAL's 36 arcsec beam in its 11.5 arcsec pixels. Sizes in "model pixels" assume it.

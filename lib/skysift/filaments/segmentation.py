@@ -12,9 +12,9 @@ from ..errors import InputError
 from ..files import PathLike
 from ..images import Summarised
 from ..maps import SkyMap, as_map
+from ..spikes import blank_spikes
 from ..tiling import Tile, worker_count
 from .estimates import PATCH_TILE, Estimate, PatchWise, estimate, warn_if_long
-from .filters import blank_spikes
 from .models import STRIDE, Detector, Falsifier, Window, load_detector
 from .sampling import from_model_grid, to_model_grid
 

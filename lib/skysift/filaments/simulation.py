@@ -10,8 +10,9 @@ from radio_beam import Beam
 from ..errors import InputError
 from ..images import Summarised
 from ..maps import SkyMap, describe_geometry
+from ..spikes import blank_spikes
 from ..tiling import Tile
-from .filters import blank_spikes, gaussian_taps, local_mean
+from .filters import gaussian_taps, local_mean
 from .sampling import PIXELS_PER_BEAM
 from .shapes import PROFILES, Filament, draw, random_spine
 from .skymodel import SkyRecipe, render_sky

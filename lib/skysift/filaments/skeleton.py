@@ -7,8 +7,9 @@ import numba
 import numpy as np
 
 from ..maps import SkyMap
+from ..spikes import blank_spikes
 from ..tiling import Tile, run_pieces
-from .filters import blank_spikes, gaussian_taps, local_mean
+from .filters import gaussian_taps, local_mean
 from .segmentation import SIGNS, Segmentation
 from .thinning import thin
 

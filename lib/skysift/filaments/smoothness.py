@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..maps import SkyMap
-from .filters import blank_spikes
+from ..spikes import blank_spikes
 
 #: Doubling the lag multiplies second differences by 4 where a map is smooth, and by 1 in white
 #: noise. Hi-GAL maps have this ratio at a lag of 2 pixels.

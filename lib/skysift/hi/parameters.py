@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 import astropy.units as u
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, model_validator
 
 from ..errors import InputError
-from ..parameters import InputPath, Listed, PiecewiseParameters
+from ..parameters import Blank, InputPath, Listed, PiecewiseParameters
 from .distances import hubble_distances, read_distances
 from .sofia.parfile import read_sofia_settings
 from .sofia.settings import SofiaSettings
@@ -64,7 +64,7 @@ class SourceFindingParameters(PiecewiseParameters):
     hdu: str | None
     beam: str | None
     unit: str | None
-    blank: Annotated[float | Literal["auto"] | None, Field(union_mode="left_to_right")]
+    blank: Blank
     stokes: str | None
     rest_frequency: str | None
     spectral_unit: str | None

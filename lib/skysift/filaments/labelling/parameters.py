@@ -13,8 +13,7 @@ from pydantic import (
 )
 
 from ...errors import InputError
-from ...parameters import InputPath, InputPaths, Listed, PiecewiseParameters
-from ..parameters import Blank
+from ...parameters import Blank, InputPath, InputPaths, Listed, PiecewiseParameters
 from .masks import check_box
 
 #: The simulated survey of each preset.

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from ...maps import SkyMap
+from ...spikes import blank_spikes
 from ...training import Batch
 from ..features import Preprocessing
-from ..filters import blank_spikes
 from ..labelling import AREA, UNKNOWN
 from ..sampling import to_model_grid
 from .minmax import turned

@@ -17,9 +17,10 @@ from ...files import PathLike, refuse_overwrite
 from ...maps import SkyMap, as_map
 from ...modelfiles import WEIGHTS
 from ...resuming import Journal
+from ...spikes import blank_spikes
 from ...tiling import Tile, run_pieces, tiles, worker_count
 from ...training import Batch, Schedule, muon_and_adam, train
-from ..filters import blank_spikes, gaussian_taps, local_mean
+from ..filters import gaussian_taps, local_mean
 from ..models import STRIDE, Window, load_detector
 from ..sampling import to_model_grid
 from ..segmentation import stored_precision

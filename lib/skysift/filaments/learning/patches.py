@@ -10,8 +10,9 @@ from numpy.typing import DTypeLike
 
 from ...errors import InputError
 from ...maps import SkyMap
+from ...spikes import blank_spikes
 from ...training import Batch
-from ..filters import blank_spikes, over_windows
+from ..filters import over_windows
 from ..labelling import AREA, FILAMENT, UNKNOWN, TrainingData
 from .areas import HeldOutAreas
 from .minmax import network_input, scale_patch, turned

@@ -12,8 +12,9 @@ from astropy import units as u
 from ...arrays import IN_MEMORY_BYTES
 from ...maps import SkyMap
 from ...mosaics import mosaic
+from ...spikes import blank_spikes
 from ...tiling import Tile, run_pieces
-from ..filters import blank_spikes, correlate, gaussian_taps, local_mean
+from ..filters import correlate, gaussian_taps, local_mean
 from ..sampling import PIXELS_PER_BEAM, model_pixel
 from ..shapes import FWHM_PER_SIGMA
 from .roughness import MAD_TO_SIGMA, noise_power, spectral_roughness, tile_pattern

@@ -14,9 +14,9 @@ from pydantic import (
 
 from ...errors import InputError
 from ...header import given_beam
-from ...parameters import InputPath, InputPaths, Listed, PiecewiseParameters
+from ...parameters import Blank, InputPath, InputPaths, Listed, PiecewiseParameters
 from ..models import STRIDE
-from ..parameters import Blank, Device, Model, Probability, SegmentationParameters, Stride
+from ..parameters import Device, Model, Probability, SegmentationParameters, Stride
 
 #: What each preset gives the parameters that are left at None, and the size that it simulates.
 PRESETS: dict[str, dict[str, Any]] = {

@@ -8,7 +8,8 @@ from scipy import ndimage, special
 
 from ...arrays import Box, new_array
 from ...maps import SkyMap
-from ..filters import blank_spikes, correlate, gaussian_taps, local_mean
+from ...spikes import blank_spikes
+from ..filters import correlate, gaussian_taps, local_mean
 from ..shapes import FWHM_PER_SIGMA
 from .collapsing import collapse
 from .surveys import Survey, grid_of

@@ -8,8 +8,9 @@ from scipy import fft, ndimage
 
 from ...errors import InputError
 from ...maps import SkyMap
+from ...spikes import blank_spikes
 from ...tiling import Tile
-from ..filters import blank_spikes, correlate, gaussian_taps, local_mean
+from ..filters import correlate, gaussian_taps, local_mean
 from ..sampling import PIXELS_PER_BEAM
 from ..segmentation import SIGNS, Segmentation, drop_small_pieces
 from ..shapes import FWHM_PER_SIGMA
