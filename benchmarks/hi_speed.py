@@ -57,12 +57,13 @@ def score(cube_path, forest, *mask_paths):
     from hi_finders import describe
 
     from skysift import hi, read_cube
+    from skysift.arrays import box_between
     from skysift.hi.mocks.truth import truth_labels
 
     cube, saved = read_cube(cube_path), np.load(Path(cube_path).with_suffix(".npz"))
     values = [saved[f"arr_{index}"] for index in range(len(saved["snr"]))]
     stamps = [
-        (tuple(map(slice, corner.tolist(), (corner + own.shape).tolist(), strict=True)), own)
+        (box_between(corner, corner + own.shape), own)
         for corner, own in zip(saved["corners"], values, strict=True)
     ]
     galaxies = QTable({"id": np.arange(1, len(stamps) + 1), "snr": saved["snr"]})

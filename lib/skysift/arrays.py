@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .clusters import CLUSTER
 from .errors import InputError
@@ -93,6 +93,11 @@ class LazyArray(NDArrayOperatorsMixin):
 def box_shape(box: Box) -> tuple[int, ...]:
     """Return the shape that slices with explicit bounds select."""
     return tuple(len(range(part.start, part.stop, part.step or 1)) for part in box)
+
+
+def box_between(low: ArrayLike, high: ArrayLike) -> Box:
+    """Return the slices that start at one corner and stop at another."""
+    return tuple(map(slice, np.asarray(low).tolist(), np.asarray(high).tolist(), strict=True))
 
 
 class Arranged(LazyArray):

@@ -6,13 +6,14 @@ from scipy import ndimage
 
 import skysift
 from skysift import hi
+from skysift.arrays import box_between
 
 
 def scatter(cube, size=(8, 7, 7), gap=(4, 5, 5)):
     labels = np.zeros(cube.shape, np.int32)
     pitch = np.add(size, gap)
     for label, cell in enumerate(np.ndindex(*(cube.shape // pitch)), 1):
-        labels[tuple(map(slice, cell * pitch, cell * pitch + size, strict=True))] = label
+        labels[box_between(cell * pitch, cell * pitch + size)] = label
     return np.sqrt(np.nanmean(hi.measure(cube, labels)["snr"] ** 2))
 
 

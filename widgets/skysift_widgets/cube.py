@@ -9,6 +9,7 @@ from astropy.table import Row
 from bokeh import models
 
 from skysift import hi
+from skysift.arrays import box_between
 from skysift.cubes import Window
 from skysift.files import PathLike
 from skysift.maps import SkyMap
@@ -190,8 +191,8 @@ class CubeViewer(Viewer):
         stop = np.minimum([int(row[f"{axis}_max"]) + 1 for axis in "zyx"], other.cube.shape - shift)
         if (stop <= start).any():
             return None
-        inside = finder.labels[tuple(map(slice, start, stop, strict=True))] == row["id"]
-        theirs = other.labels[tuple(map(slice, start + shift, stop + shift, strict=True))][inside]
+        inside = finder.labels[box_between(start, stop)] == row["id"]
+        theirs = other.labels[box_between(start + shift, stop + shift)][inside]
         labels, counts = np.unique(theirs[theirs > 0], return_counts=True)
         if not labels.size:
             return None

@@ -9,6 +9,7 @@ from astropy import units as u
 from astropy.table import Table
 
 from skysift import hi
+from skysift.arrays import box_between
 from skysift.cubes import Cube
 from skysift.errors import InputError
 from skysift.hi.boxes import label_array
@@ -42,7 +43,7 @@ def _corner(part: Cube, whole: Cube, name: str) -> tuple[int, int, int]:
         corner = round(z), round(y), round(x)
         ends = np.add(corner, part.shape)
         inside = min(corner) >= 0 and (ends <= whole.shape).all()
-        if inside and whole.cutout(tuple(map(slice, corner, ends, strict=True))).same_grid(part):
+        if inside and whole.cutout(box_between(corner, ends)).same_grid(part):
             return corner
     raise InputError(
         f"{name} (shape {part.shape}) is not on the voxels of the first cube (shape "
@@ -60,7 +61,7 @@ def collect(items: Iterable[Any]) -> tuple[Cube, list[Finder]]:
         name = unused(name, [finder.name for finder in finders])
         corner = _corner(labels, cube, name) if isinstance(labels, Cube) else (0, 0, 0)
         if measured is None:
-            box = tuple(map(slice, corner, np.add(corner, labels.shape), strict=True))
+            box = box_between(corner, np.add(corner, labels.shape))
             measured = cube.cutout(box) if isinstance(labels, Cube) else cube
         finders.append(Finder(name, measured, label_array(measured, labels), corner, **known))
 

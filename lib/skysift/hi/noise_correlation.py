@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from ..arrays import Box
+from ..arrays import Box, box_between
 
 MAD_TO_SIGMA = 1.482602218505602
 
@@ -136,7 +136,4 @@ def _blocks(shape: tuple[int, ...], size: list[int], sources: list[Box]) -> list
         for centre in (centres[len(centres) // 4], centres[3 * len(centres) // 4])
         for z in (first, shape[0] - size[0] - first)
     }
-    return [
-        tuple(slice(int(at), int(at) + length) for at, length in zip(corner, size, strict=True))
-        for corner in sorted(corners)
-    ]
+    return [box_between(corner, np.add(corner, size)) for corner in sorted(corners)]

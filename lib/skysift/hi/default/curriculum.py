@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from skysift.arrays import Box
+from skysift.arrays import Box, box_between
 from skysift.cubes import Cube
 from skysift.hi import mocks
 from skysift.hi.boxes import grow
@@ -74,7 +74,7 @@ def _paste(
         place = (start + stop) / 2 + step * (stop - start + values.shape)
         place = np.clip(place, 0, np.array(shape) - 1).astype(int)
     corner = place - np.array(values.shape) // 2
-    whole = tuple(map(slice, corner.tolist(), (corner + values.shape).tolist(), strict=True))
+    whole = box_between(corner, corner + values.shape)
     box = grow(whole, (0, 0, 0), shape)
     return box, values[Tile(box, whole).inner] * factor
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from skysift.arrays import Box, box_shape
+from skysift.arrays import Box, box_between, box_shape
 from skysift.hi.boxes import grow
 from skysift.tiling import Tile, tiles
 
@@ -127,7 +127,7 @@ def outline_at(
     low, high = (np.rint(centre + side * reach).astype(int) for side in (-1, 1))
     while True:
         low, high = np.maximum(low, 0), np.minimum(high, shape)
-        box = tuple(map(slice, low.tolist(), high.tolist(), strict=True))
+        box = box_between(low, high)
         pointer = hint(box, centre, covariance)
         odds = _odds(working, networks, box, pointer, own)
         if not np.any(odds[pointer > 0.3] > 0):

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import fft, ndimage
 
-from skysift.arrays import Box
+from skysift.arrays import Box, box_between
 from skysift.hi.noise_correlation import noise_level
 from skysift.hi.sofia.simd import kernel
 
@@ -194,5 +194,5 @@ def sample_boxes(shape: tuple[int, ...], usable: np.ndarray) -> list[Box]:
         centre = part[abs(part - np.median(part, axis=0)).sum(axis=1).argmin()]
         centre = (centre + 0.5) * (1, BLOCK, BLOCK) - np.array(_SAMPLE) / 2
         corner = np.clip(centre, 0, np.maximum(np.subtract(shape, _SAMPLE), 0)).astype(int)
-        boxes.append(tuple(map(slice, corner.tolist(), (corner + _SAMPLE).tolist(), strict=True)))
+        boxes.append(box_between(corner, corner + _SAMPLE))
     return boxes

@@ -6,7 +6,7 @@ import astropy.units as u
 import numpy as np
 from scipy import fft, ndimage
 
-from ...arrays import Box
+from ...arrays import Box, box_between
 from ...cubes import Cube
 from ...errors import InputError
 from ...geometry import pixel_axes
@@ -89,13 +89,13 @@ def render(
         variances, axes = np.linalg.eigh(beam - to_pixels @ galaxy.smoothing @ to_pixels.T)
         model = _convolve(sky, gaussian_kernel(axes * np.maximum(variances, 0.01) @ axes.T))
     lower, upper = np.clip([start, stop], 0, sites.shape)
-    inside = tuple(map(slice, lower - start, upper - start, strict=True))
+    inside = box_between(lower - start, upper - start)
     # In noise whose autocorrelation is the beam, the ideal filter is the sky before the beam.
     signal, variance = ((sky[inside] * other[inside]).sum() for other in (model, blurred))
     snr = float(signal / np.sqrt(variance * kernel.sum()) * np.linalg.norm(response))
     if len(response) > 1:
         model = ndimage.convolve1d(model, response, axis=0, mode="constant")
-    box = tuple(map(slice, lower.tolist(), upper.tolist(), strict=True))
+    box = box_between(lower, upper)
     return Rendered(box, np.maximum(model[inside], 0), snr)
 
 

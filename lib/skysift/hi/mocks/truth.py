@@ -8,7 +8,7 @@ import astropy.units as u
 import numpy as np
 from astropy.table import QTable
 
-from ...arrays import Box, LazyArray, box_shape
+from ...arrays import Box, LazyArray, box_between, box_shape
 from ...cubes import Cube
 from ...images import Summarised
 from ..labels import SparseLabels, labels_at
@@ -78,7 +78,7 @@ class Overlaid(LazyArray):
             first = start + low[index] * step - self._starts[index]
             last = first + (high[index] - low[index]) * step
             part = self.stamps[index][1][*map(slice, first, last, step, strict=True)]
-            out[*map(slice, low[index], high[index], strict=True)] += part
+            out[box_between(low[index], high[index])] += part
         return out
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from skysift.arrays import new_array, slabs
+from skysift.arrays import box_between, new_array, slabs
 from skysift.cubes import Cube
 from skysift.errors import InputError
 from skysift.hi.boxes import find_boxes, label_array
@@ -76,7 +76,7 @@ class Patches:
             middle = random.uniform(0, cube.values.shape)
         last = np.maximum(cube.values.shape - self.shape, 0)
         start = np.clip(middle - self.shape // 2, 0, last).astype(int)
-        box = tuple(map(slice, start, start + self.shape, strict=True))
+        box = box_between(start, start + self.shape)
         cut = np.stack([cube.values[box], cube.truth[box]], dtype=np.float32)
         patch = np.zeros((2, *self.shape), np.float32)
         patch[tuple(map(slice, cut.shape))] = cut
