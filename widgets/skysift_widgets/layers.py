@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from astropy import units as u
 
-from skysift.arrays import Box, LazyArray
+from skysift.arrays import Box, LazyArray, box_shape
 from skysift.errors import InputError
 from skysift.maps import SkyMap, centre_reference
 from skysift.pyramid import Pyramid, Statistic, reduce_blocks
@@ -179,7 +179,7 @@ class Placement:
 class _Block(LazyArray):
     def __init__(self, sky: SkyMap, box: Box) -> None:
         self.sky, self.box = sky, box
-        self.shape, self.dtype = tuple(side.stop - side.start for side in box), sky.data.dtype
+        self.shape, self.dtype = box_shape(box), sky.data.dtype
 
     def _read(self, box: Box) -> np.ndarray:
         moved = zip(box, self.box, strict=True)

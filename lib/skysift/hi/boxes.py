@@ -27,6 +27,11 @@ def grow(box: Box, margins: Sequence[int], shape: tuple[int, ...]) -> Box:
     )
 
 
+def box_around(voxel: Sequence[int], margins: Sequence[int], shape: tuple[int, ...]) -> Box:
+    """Return the box within these margins of a voxel, without leaving a cube of this shape."""
+    return grow(tuple(slice(at, at + 1) for at in voxel), margins, shape)
+
+
 def channel_runs(box: Box) -> Iterator[Box]:
     """Cut a box into runs of whole channels that are small enough to read."""
     z, y, x = box

@@ -20,7 +20,7 @@ from skysift.hi.mocks.noise import fill_with_noise, gaussian_kernel
 from skysift.hi.mocks.truth import Stamp, truth_labels
 from skysift.hi.physical import beam_in_pixels
 from skysift.hi.sofia.memory import Budget
-from skysift.tiling import Tile
+from skysift.placement import within
 
 from .candidates import Candidates, find_candidates
 from .filters import box_limits, gather
@@ -76,7 +76,7 @@ def _paste(
     corner = place - np.array(values.shape) // 2
     whole = box_between(corner, corner + values.shape)
     box = grow(whole, (0, 0, 0), shape)
-    return box, values[Tile(box, whole).inner] * factor
+    return box, values[within(box, whole)] * factor
 
 
 def _roughened(values: np.ndarray, random: Random) -> np.ndarray:

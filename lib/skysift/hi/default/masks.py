@@ -8,7 +8,8 @@ from scipy import ndimage
 
 from skysift.arrays import Box, box_between, box_shape
 from skysift.hi.boxes import grow
-from skysift.tiling import Tile, tiles
+from skysift.placement import intersect, within
+from skysift.tiling import tiles
 
 from .filters import box_limits, convolve, gaussian
 from .networks import Networks
@@ -60,12 +61,8 @@ class Outline:
     def within(self, box: Box) -> np.ndarray:
         """Return the odds in any other box."""
         out = np.full(box_shape(box), _OUTSIDE, np.float32)
-        shared = tuple(
-            slice(max(a.start, b.start), min(a.stop, b.stop))
-            for a, b in zip(box, self.box, strict=True)
-        )
-        if all(side.start < side.stop for side in shared):
-            out[Tile(shared, box).inner] = self.odds[Tile(shared, self.box).inner]
+        if shared := intersect(box, self.box):
+            out[within(shared, box)] = self.odds[within(shared, self.box)]
         return out
 
     def holds(self, places: np.ndarray) -> np.ndarray:

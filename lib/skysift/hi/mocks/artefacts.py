@@ -13,7 +13,7 @@ from astropy.table import QTable
 
 from ...arrays import Box, box_shape
 from ...errors import InputError
-from ..boxes import channel_runs, grow
+from ..boxes import box_around, channel_runs
 from .noise import fill_with_noise, pixel_kernel
 
 Random = np.random.Generator
@@ -25,7 +25,7 @@ Artefacts = Sequence[str] | Mapping[str, int]
 
 def _around(place: Place, reach: Sequence[float], shape: Shape) -> tuple[Any, ...]:
     """Return a box about a voxel, and its z, y and x as offsets that broadcast."""
-    box = grow(tuple(slice(at, at + 1) for at in place), [math.ceil(r) for r in reach], shape)
+    box = box_around(place, [math.ceil(r) for r in reach], shape)
     grids = zip(np.ogrid[box], place, strict=True)
     return box, *((grid - at).astype(np.float32) for grid, at in grids)
 

@@ -12,7 +12,7 @@ from ...arrays import Box, new_array
 from ...cubes import Cube
 from ...errors import InputError
 from ...files import PathLike
-from ..boxes import grow, label_array
+from ..boxes import box_around, grow, label_array
 from ..noise_correlation import noise_level, noise_voxels
 from ..physical import beam_in_pixels
 from .artefacts import Artefacts, add_artefacts, check_artefacts
@@ -231,8 +231,8 @@ def _freest(
     scores = []
     for place, own in zip(tries, reach, strict=True):
         gap = (abs(others - place) / (reaches + own)).max(axis=1).min(initial=1.2) / 1.2
-        centre = tuple(slice(at, at + 1) for at in np.rint(place).astype(int).tolist())
-        scores.append(gap * clear_share(grow(centre, own.astype(int).tolist(), shape)) ** 8)
+        centre = np.rint(place).astype(int).tolist()
+        scores.append(gap * clear_share(box_around(centre, own.astype(int).tolist(), shape)) ** 8)
         if scores[-1] == 1:
             break
     if not max(scores):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from ..boxes import grow
+from ..boxes import box_around
 from ..noise_correlation import noise_level, noise_voxels
 
 _SLAB_VOXELS = 2**18  # Small enough to stay in the cache.
@@ -53,7 +53,7 @@ def channel_kernel(lags: Sequence[float]) -> np.ndarray:
 
 def measure_channels(data: Any, labels: Any) -> tuple[float, ...]:
     """Measure the correlation of channels 1 to 3 apart, if there is any, leaving out continuum."""
-    box = grow(tuple(slice(n // 2, n // 2 + 1) for n in data.shape), (64, 48, 48), data.shape)
+    box = box_around([n // 2 for n in data.shape], (64, 48, 48), data.shape)
     values = np.asarray(data[box], float)
     values = np.where(noise_voxels(values, np.asarray(labels[box])), values, np.nan)
     # Differences are blind to continuum, and their medians to emission.

@@ -12,7 +12,7 @@ from ...cubes import Cube, make_cube
 from ...errors import InputError
 from ...geometry import pixel_axes
 from ...spectral import HI_FREQUENCY, LIGHT_SPEED
-from ..boxes import grow, label_array
+from ..boxes import box_around, label_array
 from ..noise_correlation import measure_correlation, noise_level, noise_voxels
 from ..physical import beam_in_pixels, jansky_per_value
 from .noise import gaussian_kernel, measure_channels
@@ -92,16 +92,16 @@ class Survey:
             raise InputError(
                 "Imitating a cube needs its coordinates, beam and unit; see read_cube's options."
             )
-        centre = tuple(slice(at, at + 1) for at in (z, y, x))
-        box = grow(centre, (32, 32, 32), cube.shape)
+        box = box_around((z, y, x), (32, 32, 32), cube.shape)
         values = np.asarray(cube.data[box])
         level = noise_level(values[noise_voxels(values, np.asarray(labels[box]))])
         if not level:
             raise InputError("The middle of the cube holds no noise to imitate.")
+        centre = box_around((z, y, x), (0, 0, 0), cube.shape)
         full = measure_correlation(cube.data, labels, [centre]).full
         middle = [length // 2 for length in full.shape]
         reach = [n // 2 for n in gaussian_kernel(2 * beam_in_pixels(cube, x, y)).shape]
-        core = grow(tuple(slice(at, at + 1) for at in middle), (0, *reach), full.shape)
+        core = box_around(middle, (0, *reach), full.shape)
         far = full[middle[0] :, middle[1], middle[2]][5:9]
 
         # The line is taken to be H I, at the cube's own redshift and width of channel in km/s.

@@ -1,6 +1,5 @@
 """Statistics in windows on a grid, and the map that SoFiA interpolates between them."""
 
-import itertools
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from skysift.arrays import Box, LazyArray, box_shape
-from skysift.tiling import run_pieces, worker_count
+from skysift.tiling import run_pieces, tiles, worker_count
 
 from .estimators import estimate_windows
 from .memory import as_floats, progress_label
@@ -69,11 +68,7 @@ def _estimate_nodes(data: Any, axes: list[_Axis], statistic: int, side: int) -> 
         counts[k] = max((longest - sizes[k]) // axes[k].step, 0) + 1
         sizes[k] = min(sizes[k] + (counts[k] - 1) * axes[k].step, axes[k].length)
     nodes = np.empty([len(axis.nodes) for axis in axes], np.float32)
-    cuts = (
-        [slice(at, at + count) for at in range(0, length, count)]
-        for length, count in zip(nodes.shape, counts, strict=True)
-    )
-    places = list(itertools.product(*cuts))
+    places = [tile.core for tile in tiles(nodes.shape, counts)]
     spans = [[axis.windows[cut] for axis, cut in zip(axes, p, strict=True)] for p in places]
     fitting = data.budget.limit // (8 * (math.prod(sizes) + 2 * window))
     results = run_pieces(
