@@ -15,6 +15,7 @@ from skysift import InputError, hi, read_cube
 from skysift.hi import mocks
 from skysift.hi.mocks import making
 from skysift.hi.mocks.galaxies import Galaxy
+from skysift.hi.mocks.making import simulate_stamps
 from skysift.hi.mocks.rendering import Sites, render
 from skysift.hi.mocks.truth import Overlaid
 
@@ -204,3 +205,13 @@ def test_what_cannot_be_done_is_refused(noise, cube_of):
             call()
     placed = mocks.insert(near, galaxies=1, population=BY_MASS, distance_mpc=40)
     assert placed.galaxies["distance_mpc"][0] == 40
+
+
+def test_stamps_alone_are_those_of_the_whole_simulation():
+    survey = mocks.Survey(mosaic=True, channel_correlation=mocks.HANNING)
+    options = {"galaxies": 2, "population": mocks.Population(), "survey": survey, "seed": 4}
+    alone = simulate_stamps((40, 36, 44), **options)
+    whole = mocks.simulate((40, 36, 44), **options)
+    for (box, values), (their_box, theirs) in zip(alone, whole.stamps, strict=True):
+        assert box == their_box
+        np.testing.assert_array_equal(values, theirs)

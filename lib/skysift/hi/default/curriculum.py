@@ -6,7 +6,7 @@ Beams, channels and galaxies cover the range that binning leaves. Of the simulat
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -16,6 +16,7 @@ from skysift.cubes import Cube
 from skysift.hi import mocks
 from skysift.hi.boxes import grow
 from skysift.hi.mocks.artefacts import add_artefacts
+from skysift.hi.mocks.making import simulate_stamps
 from skysift.hi.mocks.noise import fill_with_noise, gaussian_kernel
 from skysift.hi.mocks.truth import Stamp, truth_labels
 from skysift.hi.physical import beam_in_pixels
@@ -34,6 +35,7 @@ _COPIES = 6  # Drawing a galaxy costs more than finding it, so each is pasted in
 _CROP = (48, 32, 32)
 _NEIGHBOURS = 0.2  # The share of galaxies that about touch another.
 _COMPANIONS = 1.0  # Dwarfs that about touch a bright galaxy.
+_DWARFS = mocks.Population(snr=(1, 1), diameter_beams=(0.5, 4), rotation_kms=(25, 140))
 _KHZ_PER_KMS = 4.66
 
 
@@ -105,18 +107,15 @@ def _galaxies(
     if not giants and random.random() < 0.25:  # Far away, only fast rotators are seen.
         sizes, speeds = (0.5, 3), (130, 330)
 
-    def draw(number: int, **ranges: Any) -> mocks.SimulatedCube:
-        population = mocks.Population(snr=(1, 1), **ranges)
-        seed = int(random.integers(2**62))
-        return mocks.simulate(
-            shape, galaxies=number, population=population, survey=survey, seed=seed
-        )
-
-    drawn = draw(-(-count // _COPIES), diameter_beams=sizes, rotation_kms=speeds)
+    population = mocks.Population(snr=(1, 1), diameter_beams=sizes, rotation_kms=speeds)
+    distinct, seed = -(-count // _COPIES), int(random.integers(2**62))
+    drawn = mocks.simulate(
+        shape, galaxies=distinct, population=population, survey=survey, seed=seed
+    )
     for box, values in drawn.stamps:
         drawn.cube.data[box] -= values
     stamps: list[Stamp] = []
-    hosts: list[Stamp] = []
+    hosts: list[Box] = []
     for number in range(count):
         bright = random.random() < (0.75 if giants else 0.1)
         snr = 15 * (130 if giants else 20) ** (random.random() ** 1.7)
@@ -124,12 +123,15 @@ def _galaxies(
         values = _roughened(drawn.stamps[number // _COPIES][1], random)
         beside = stamps[-1][0] if stamps and random.random() < _NEIGHBOURS else None
         stamps.append(_paste(values, snr, shape, random, beside))
-        hosts += stamps[-1:] * bright
-    dwarfs = draw(2, diameter_beams=(0.5, 4), rotation_kms=(25, 140)).stamps if hosts else []
-    for box, _ in hosts:
-        for _ in range(random.poisson(_COMPANIONS)):
-            values = dwarfs[random.integers(len(dwarfs))][1]
-            stamps.append(_paste(values, _log_uniform(6, 25, random), shape, random, box))
+        if bright:
+            hosts.append(stamps[-1][0])
+    if hosts:
+        seed = int(random.integers(2**62))
+        dwarfs = simulate_stamps(shape, galaxies=2, population=_DWARFS, survey=survey, seed=seed)
+        for box in hosts:
+            for _ in range(random.poisson(_COMPANIONS)):
+                values = dwarfs[random.integers(len(dwarfs))][1]
+                stamps.append(_paste(values, _log_uniform(6, 25, random), shape, random, box))
     return drawn.cube, [stamp for stamp in stamps if stamp[1].max() > 0]
 
 

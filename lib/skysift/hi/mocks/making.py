@@ -78,6 +78,19 @@ def simulate(
     return SimulatedCube(cube, cube.label_cube(truth_labels(stamps, shape)), table, stamps, added)
 
 
+def simulate_stamps(
+    shape: tuple[int, int, int], *, galaxies: int, population: Population, survey: Survey, seed: int
+) -> list[Stamp]:
+    """Return the ``stamps`` that `simulate` gives, without the cost of its noise."""
+    for_noise, for_galaxies = np.random.default_rng(seed).spawn(2)
+    cube = survey.cube(np.broadcast_to(np.float32(0), shape))
+    level = survey.noise_map(shape[1:], for_noise)
+    response = channel_kernel(survey.channel_correlation)
+    return _populate(
+        cube, galaxies, population, lambda box: level[box[1:]].mean(), response, for_galaxies
+    )[0]
+
+
 def insert(
     cube: Cube,
     *,
