@@ -40,10 +40,15 @@ def channel_runs(box: Box) -> Iterator[Box]:
         yield slice(start, min(start + depth, z.stop)), y, x
 
 
-def label_array(cube: Cube, labels: Any) -> Any:
-    """Return the sliceable array of a label cube, path or array that lies on the cube's grid."""
+def check_cube(cube: Any) -> None:
+    """Refuse anything but a `Cube`, such as its path or its array."""
     if not isinstance(cube, Cube):
         raise InputError(f"Expected a Cube from skysift.read_cube, not {type(cube).__name__}.")
+
+
+def label_array(cube: Cube, labels: Any) -> Any:
+    """Return the sliceable array of a label cube, path or array that lies on the cube's grid."""
+    check_cube(cube)
     if isinstance(labels, str | os.PathLike):
         labels = read_companion(labels, cube)
     array = labels.data if isinstance(labels, Cube) else labels

@@ -89,6 +89,11 @@ def hubble_distances(redshifts: np.ndarray, cosmology: Any = None) -> tuple[u.Qu
     return distances * u.Mpc, str(cosmology)
 
 
+def check_cosmology(cosmology: Any) -> None:
+    """Raise now if `hubble_distances` would refuse this cosmology."""
+    hubble_distances(np.empty(0), cosmology)
+
+
 def read_distances(distances: Any) -> QTable | u.Quantity | None:
     """Check a user's distances: one Quantity, or a table or its path.
 

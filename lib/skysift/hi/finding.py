@@ -11,6 +11,8 @@ from astropy.table import QTable
 from ..cubes import Cube
 from ..errors import InputError
 from ..images import Summarised
+from .boxes import check_cube
+from .distances import check_cosmology, read_distances
 
 if TYPE_CHECKING:
     from .default.reliability import Scored
@@ -96,10 +98,12 @@ def find(
     distances, cosmology : optional
         As for `measure`.
     """
-    if not isinstance(cube, Cube):
-        raise InputError(f"Expected a Cube from skysift.read_cube, not {type(cube).__name__}.")
+    check_cube(cube)
     if method not in METHODS:
         known = ", ".join(map(repr, METHODS))
         raise InputError(f"method={method!r} is not known; use one of {known}.")
+    # What cannot be used should stop the run now, not after the search.
+    distances = read_distances(distances)
+    check_cosmology(cosmology)
     run = import_module(f"{__package__}.{method}.pipeline").run
     return run(cube, settings, memory_limit=memory_limit, distances=distances, cosmology=cosmology)

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import astropy.units as u
-import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from ..errors import InputError
 from ..parameters import InputPath, Listed, PiecewiseParameters
-from .distances import hubble_distances, read_distances
+from .distances import check_cosmology, read_distances
 from .sofia.parfile import read_sofia_settings
 from .sofia.settings import SofiaSettings
 from .sofia_files import FOR_IMAGE_PIPELINE
@@ -91,7 +90,7 @@ class SourceFindingParameters(PiecewiseParameters):
         self.search_settings()
         # Both would otherwise be refused only after the search.
         self.distances()
-        hubble_distances(np.empty(0), self.cosmology)
+        check_cosmology(self.cosmology)
         settings, folder = self.settings(), self.output_dir / "sofia"
         # The notebook writes in an empty staging folder, where the writer sees no earlier file.
         if not settings["output.overwrite"] and any(p.is_file() for p in folder.rglob("*")):

@@ -12,7 +12,6 @@ from ..cubes import Cube
 from ..errors import InputError
 from ..parameters import suggest
 from .catalog import measure
-from .distances import hubble_distances, read_distances
 from .finding import Found
 from .labels import SparseLabels, find_runs, labels_at
 from .levelling import Levelled, level
@@ -117,9 +116,7 @@ def run_search(
     cosmology: Any,
 ) -> Found:
     """Level the cube, search it, apply the size cuts and measure what is left."""
-    # What cannot be used should stop the run now, not after the search.
-    budget, distances = Budget.parse(memory_limit), read_distances(distances)
-    hubble_distances(np.empty(0), cosmology)
+    budget = Budget.parse(memory_limit)
     if len(cube) < settings.min_channels:
         raise InputError(
             f"min_channels={settings.min_channels} is more than the cube's {len(cube)}; lower it."

@@ -11,7 +11,6 @@ from pydantic import Field, PositiveInt
 from skysift.cubes import Cube
 from skysift.hi.boxes import channel_runs
 from skysift.hi.catalog import measure
-from skysift.hi.distances import hubble_distances, read_distances
 from skysift.hi.finding import Found
 from skysift.hi.labels import SparseLabels, find_runs
 from skysift.hi.searching import FinderSettings, flat_positions
@@ -102,10 +101,8 @@ def run(
     cube: Cube, settings: Any, *, memory_limit: MemoryLimit, distances: Any, cosmology: Any
 ) -> Found:
     """Run every stage; see `hi.find`."""
-    # What cannot be used should stop the run now, not after the search.
     settings, budget = DefaultSettings.check(settings), Budget.parse(memory_limit)
-    networks, distances = read_networks(settings.model), read_distances(distances)
-    hubble_distances(np.empty(0), cosmology)
+    networks = read_networks(settings.model)
 
     moments = [time.perf_counter()]
     working = prepare(cube, budget)

@@ -12,7 +12,7 @@ from ...arrays import Box, new_array
 from ...cubes import Cube
 from ...errors import InputError
 from ...files import PathLike
-from ..boxes import box_around, grow, label_array
+from ..boxes import box_around, check_cube, grow, label_array
 from ..noise_correlation import noise_level, noise_voxels
 from ..physical import beam_in_pixels
 from .artefacts import Artefacts, add_artefacts, check_artefacts
@@ -117,8 +117,7 @@ def insert(
     distance_mpc : float, optional
         The galaxies' distance, where the redshift is too small to give one.
     """
-    if not isinstance(cube, Cube):
-        raise InputError(f"Expected a Cube from skysift.read_cube, not {type(cube).__name__}.")
+    check_cube(cube)
     check_size(cube.shape, galaxies)
     if library is not None and (isinstance(library, str | os.PathLike | Cube) or not len(library)):
         raise InputError("library must be a list of one or more cubes or paths.")

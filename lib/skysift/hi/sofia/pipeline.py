@@ -12,7 +12,6 @@ from skysift.arrays import Box, LazyArray, box_shape
 from skysift.cubes import Cube
 from skysift.hi.boxes import channel_runs, grow
 from skysift.hi.catalog import measure
-from skysift.hi.distances import hubble_distances, read_distances
 from skysift.hi.finding import Found
 from skysift.hi.labels import SparseLabels
 from skysift.hi.pixel_measures import BLANKS
@@ -187,8 +186,7 @@ def run(
         return result
 
     # A file that cannot be used should stop the run now, not after the search.
-    region, distances = select_region(cube, settings), read_distances(distances)
-    hubble_distances(np.empty(0), cosmology)
+    region = select_region(cube, settings)
     for key in filter(settings.get, ("input.gain", "input.mask")):
         companion(key, region, settings)
     threads = min(settings["pipeline.threads"] or worker_count(), worker_count())
