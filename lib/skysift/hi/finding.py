@@ -1,5 +1,6 @@
 """One call from a cube to labelled, measured sources."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -69,6 +70,19 @@ class Found(Summarised):
             stages = ", ".join(f"{name} {seconds:.1f}" for name, seconds in self.timings.items())
             rows["time"] = f"{sum(self.timings.values()):.1f} s ({stages})"
         return rows | ({"notes": " ".join(self.notes)} if self.notes else {})
+
+
+class Stopwatch:
+    """Gathers `Found.timings` from stages that follow one another."""
+
+    def __init__(self) -> None:
+        self.timings: dict[str, float] = {}
+        self._start = time.perf_counter()
+
+    def lap(self, stage: str) -> None:
+        """Record the stage that has just ended, and start the next."""
+        now = time.perf_counter()
+        self.timings[stage], self._start = now - self._start, now
 
 
 def find(

@@ -1,6 +1,5 @@
 """What the max-tree and V-Net finders share: settings, size cuts, and the steps around a search."""
 
-import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +11,7 @@ from ..cubes import Cube
 from ..errors import InputError
 from ..parameters import suggest
 from .catalog import measure
-from .finding import Found
+from .finding import Found, Stopwatch
 from .labels import SparseLabels, find_runs, labels_at
 from .levelling import Levelled, level
 from .sofia.linking import join_runs
@@ -121,19 +120,18 @@ def run_search(
         raise InputError(
             f"min_channels={settings.min_channels} is more than the cube's {len(cube)}; lower it."
         )
-    moments = [time.perf_counter()]
+    watch = Stopwatch()
     # Searching every cube by rising frequency makes the result the same for either order.
     descending = cube.spectral is not None and cube.spectral.rest_widths(0).value > 0
     levelled = level(_Reversed(Derived(cube.data)) if descending else cube.data, budget)
-    moments.append(time.perf_counter())
+    watch.lap("levelling")
     labels, scores = Candidates.none(cube.shape) if levelled is None else search(levelled)
     kept = settings.fits(labels)
     labels = _reversed_labels(labels.select(kept)) if descending else labels.select(kept)
-    moments.append(time.perf_counter())
+    watch.lap("finding")
     catalog = measure(cube, labels, distances=distances, cosmology=cosmology, prefix=method.upper())
     catalog["score"] = scores[kept].astype(float)
-    moments.append(time.perf_counter())
-    timings = dict(
-        zip(("levelling", "finding", "measuring"), np.diff(moments).tolist(), strict=True)
+    watch.lap("measuring")
+    return Found(
+        catalog, cube.label_cube(labels), cube, method, dict(settings), timings=watch.timings
     )
-    return Found(catalog, cube.label_cube(labels), cube, method, dict(settings), timings=timings)

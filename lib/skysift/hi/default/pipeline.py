@@ -1,6 +1,5 @@
 """The default finder's stages in order."""
 
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +10,7 @@ from pydantic import Field, PositiveInt
 from skysift.cubes import Cube
 from skysift.hi.boxes import channel_runs
 from skysift.hi.catalog import measure
-from skysift.hi.finding import Found
+from skysift.hi.finding import Found, Stopwatch
 from skysift.hi.labels import SparseLabels, find_runs
 from skysift.hi.searching import FinderSettings, flat_positions
 from skysift.hi.sofia.memory import Budget, MemoryLimit
@@ -104,24 +103,22 @@ def run(
     settings, budget = DefaultSettings.check(settings), Budget.parse(memory_limit)
     networks = read_networks(settings.model)
 
-    moments = [time.perf_counter()]
+    watch = Stopwatch()
     working = prepare(cube, budget)
-    moments.append(time.perf_counter())
+    watch.lap("levelling")
     scored = score_candidates(working, find_candidates(working), networks)
-    moments.append(time.perf_counter())
+    watch.lap("finding")
     # Reliabilities shift a little once each source counts only once.
     least = 0.7 * (settings.min_reliability or NEVER)
     scored, outlines = _merged(working, scored, networks, least)
     labels, rows = _listed(cube, working.grid, scored, outlines, settings)
-    moments.append(time.perf_counter())
+    watch.lap("masking")
     known = {"distances": distances, "cosmology": cosmology}
     catalog = measure(cube, labels, prefix="skysift", reliability=scored.reliability[rows], **known)
     catalog["score"] = scored.scores[rows]
     catalog.meta["notes"] = [*working.notes, *catalog.meta["notes"]]
-    moments.append(time.perf_counter())
+    watch.lap("measuring")
 
-    stages = ("levelling", "finding", "masking", "measuring")
-    timings = dict(zip(stages, np.diff(moments).tolist(), strict=True))
     return Found(
         catalog,
         cube.label_cube(labels),
@@ -130,5 +127,5 @@ def run(
         dict(settings),
         scored,
         notes=working.notes,
-        timings=timings,
+        timings=watch.timings,
     )

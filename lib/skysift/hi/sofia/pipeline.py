@@ -1,7 +1,5 @@
 """SoFiA's stages in order: before the search, after it, and the whole run."""
 
-import time
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +10,7 @@ from skysift.arrays import Box, LazyArray, box_shape
 from skysift.cubes import Cube
 from skysift.hi.boxes import channel_runs, grow
 from skysift.hi.catalog import measure
-from skysift.hi.finding import Found
+from skysift.hi.finding import Found, Stopwatch
 from skysift.hi.labels import SparseLabels
 from skysift.hi.pixel_measures import BLANKS
 from skysift.tiling import Tile, worker_count
@@ -177,27 +175,24 @@ def run(
 ) -> Found:
     """Run every stage; see `hi.find`."""
     settings = as_settings(settings)
-    timings: dict[str, float] = {}
-
-    def timed(name: str, stage: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
-        start = time.perf_counter()
-        result = stage(*inputs, settings, **options)
-        timings[name] = time.perf_counter() - start
-        return result
-
     # A file that cannot be used should stop the run now, not after the search.
     region = select_region(cube, settings)
     for key in filter(settings.get, ("input.gain", "input.mask")):
         companion(key, region, settings)
     threads = min(settings["pipeline.threads"] or worker_count(), worker_count())
+    watch = Stopwatch()
     with dask.config.set(num_workers=threads):
-        working = timed("preconditioning", precondition, cube, memory_limit=memory_limit)
-        mask = timed("finding", find_voxels, working)
-        linked = timed("linking", link, working, mask)
-        reliability = timed("reliability", assess_reliability, linked)
-        grown = timed("dilation", dilate, working, reliability.kept)
-        found = timed(
-            "measuring", measure_detections, cube, working, grown,
-            reliability=reliability, distances=distances, cosmology=cosmology,
-        )  # fmt: skip
-    return replace(found, timings=timings)
+        working = precondition(cube, settings, memory_limit=memory_limit)
+        watch.lap("preconditioning")
+        mask = find_voxels(working, settings)
+        watch.lap("finding")
+        linked = link(working, mask, settings)
+        watch.lap("linking")
+        reliability = assess_reliability(linked, settings)
+        watch.lap("reliability")
+        grown = dilate(working, reliability.kept, settings)
+        watch.lap("dilation")
+        known = {"distances": distances, "cosmology": cosmology}
+        found = measure_detections(cube, working, grown, settings, reliability=reliability, **known)
+        watch.lap("measuring")
+    return replace(found, timings=watch.timings)
