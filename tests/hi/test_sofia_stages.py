@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import connected_components
 from skysift import InputError
 from skysift.cubes import Cube
 from skysift.hi import sofia
+from skysift.hi.noise_correlation import MAD_TO_SIGMA
 from skysift.hi.sofia import clipping, memory
-from skysift.hi.sofia.estimators import MAD_TO_SIGMA
 
 ANY_SIZE = {"linker.minSizeXY": 1, "linker.minSizeZ": 1, "linker.keepNegative": True}
 BOX_PASSES = {0: (0, 0), 3: (3, 1), 6.6: (4, 2)}

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from skysift.hi.noise_correlation import MAD_TO_SIGMA
+
 from .simd import (
     LANES,
     at_least,
@@ -22,7 +24,6 @@ MAD, STD, GAUSS, UPPER_MAD, MEDIAN, MEAN = range(6)
 STATISTICS = {"mad": MAD, "std": STD, "gauss": GAUSS, "median": MEDIAN, "mean": MEAN}
 # Each range is the factor that makes its values positive; 0 stands for the absolute value.
 FLUX_RANGES = {"negative": -1, "positive": 1, "full": 0}
-MAD_TO_SIGMA = 1.482602218505602
 
 _SMALLEST = np.finfo(np.float32).smallest_subnormal
 _BINS = 101

@@ -6,8 +6,9 @@ import numpy as np
 
 from skysift.arrays import Box
 from skysift.cubes import Cube
+from skysift.hi.noise_correlation import MAD_TO_SIGMA
 
-from .estimators import MAD_TO_SIGMA, UPPER_MAD, estimate_rows
+from .estimators import UPPER_MAD, estimate_rows
 from .inputs import boxes_of, listed_pixels
 from .memory import Derived
 from .noise import by_channel, by_spectrum
