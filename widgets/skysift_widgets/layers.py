@@ -79,9 +79,8 @@ class Placement:
         if self._by_wcs and not self.aligned:
             return grid.from_sky(self.sky.pixel_to_world(x, y), near)
         left = grid.origin[0] + (x + self.corner[0] + 0.5) * grid.step[0]
-        return grid.nearest_turn(left, near), grid.origin[1] + (
-            y + self.corner[1] + 0.5
-        ) * grid.step[1]
+        up = grid.origin[1] + (y + self.corner[1] + 0.5) * grid.step[1]
+        return grid.nearest_turn(left, near), up
 
     def _locate_mesh(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Return (2, y, x) pixel coordinates, counting on past the seam of a full circle."""

@@ -74,8 +74,9 @@ class Listing:
             button(label, self.shortcuts[key], tooltip=f"Key: {key}")
             for label, key in (("Previous", "p"), ("Next", "n"))
         ]
-        filters = [self.filter, *[self.state] * bool(decisions)]
-        filters += [self.plausible] * (plausible is not None)
+        filters = [self.filter, self.state] if decisions else [self.filter]
+        if plausible is not None:
+            filters.append(self.plausible)
         self.bars = [bar(*steps, *filters, self.count)]
         self.note = entry(
             "Note", "saved with Enter or a decision", 380, act(lambda _: self.decide())

@@ -101,9 +101,12 @@ class PlaneViewer(Viewer):
         for widget in (self.first, self.second, self.spines):
             widget.observe(self.acting(lambda _: self.restyle(*self._choose())), "value")
         self.threshold.observe(self.acting(self._set_threshold), "value")
-        controls = [self.first, self.second] * bool(self._difference)
-        controls += [self.threshold] * bool(self._segmented)
-        return controls + [self.spines] * any(r.spines for r in self._results)
+        controls = [self.first, self.second] if self._difference else []
+        if self._segmented:
+            controls.append(self.threshold)
+        if any(result.spines for result in self._results):
+            controls.append(self.spines)
+        return controls
 
     def _shown(self) -> Result | None:
         results = self._segmented or [result for result in self._results if result.mask]

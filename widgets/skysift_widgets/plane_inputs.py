@@ -76,10 +76,8 @@ class PlaneInputs:
         parts = {part: run[part] for part in ("probability", "mask")}
         result = self.add_result(name or run.folder.name, sky=self._searched[key], **parts)
         if all(part in run for part in ("filaments", "filament_ids", "spines")):
-            result.table, result.ids = (
-                read_table(run.folder / "filaments.ecsv"),
-                run["filament_ids"],
-            )
+            result.table = read_table(run.folder / "filaments.ecsv")
+            result.ids = run["filament_ids"]
             result.spines = _when_needed(run.folder / "spines.ecsv")
 
     def add_catalog(self, table: Table, name: str | None, catalog: Any = None) -> None:

@@ -160,10 +160,8 @@ class CatalogTable:
         start = 0 if top or not places.size else int(places[0]) // PAGE * PAGE
         page = self.order[start : start + PAGE]
         if changed or not np.array_equal(page, self.page):
-            self.page, self.source.data = (
-                page,
-                self._cells(page, {"_row": np.arange(len(self._wanted))}),
-            )
+            self.page = page
+            self.source.data = self._cells(page, {"_row": np.arange(len(self._wanted))})
         self.source.selected.indices = np.flatnonzero(page == row).tolist()
         return start
 

@@ -148,5 +148,6 @@ def write_annotations(path: Path, table: Table) -> None:
     world = next((pair for pair in (("ra", "dec"), ("l", "b")) if pair[0] in table.colnames), None)
     lines = ["COLOR GREEN", "COORD W" if world else "COORD P"]
     for label, across, up in table.iterrows("id", *(world or ("x", "y"))):
-        lines += [f"TEXT {across:.7f} {up:.7f} {label}"] if np.isfinite(across + up) else []
+        if np.isfinite(across + up):
+            lines.append(f"TEXT {across:.7f} {up:.7f} {label}")
     _write_lines(path, lines)

@@ -87,10 +87,8 @@ def _parted(working: Working, networks: Networks, found: Candidates, whole: Sour
     """Share connected emission out among the galaxies that the network sees in it."""
     if len(whole.rows) == 1:
         return [whole]
-    outline, galaxies = (
-        whole.outline,
-        _gathered(working, networks, found, sorted(whole.rows), own=True),
-    )
+    outline = whole.outline
+    galaxies = _gathered(working, networks, found, sorted(whole.rows), own=True)
     if len(galaxies) == 1:
         return [whole]
     inside = outline.odds > 0

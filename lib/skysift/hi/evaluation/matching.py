@@ -45,7 +45,7 @@ def match(found: Any, truth: SimulatedCube, *, before: Any = None, real: Any = N
     boxes = find_boxes(labels)
     mocks = truth.galaxies.copy()
     mocks["type"] = np.full(len(mocks), "mock")
-    sources = [mocks]
+    sources = mocks
     # A mock's brightest voxel is known without noise.
     layers = [("mock", truth.labels.data, truth.model.data, 0)]
     if real is not None:
@@ -64,8 +64,7 @@ def match(found: Any, truth: SimulatedCube, *, before: Any = None, real: Any = N
             if t and d
         ]
         if kind == "real":
-            ids = np.array(list(theirs), int) + first
-            sources.append(QTable({"id": ids, "type": np.full(len(ids), kind)}))
+            sources = _with_real(mocks, np.array(list(theirs), int) + first)
 
     paired: dict[int, tuple[str, int, int, int]] = {}
     taken = set()
@@ -86,7 +85,7 @@ def match(found: Any, truth: SimulatedCube, *, before: Any = None, real: Any = N
         (label, *paired.get(label, ("false", 0, 0, 0)), volumes[label], math.prod(box_shape(box)))
         for label, box in boxes.items()
     ]
-    return Matches(detection_table(rows), _stacked(sources))
+    return Matches(detection_table(rows), sources)
 
 
 def detection_table(rows: list[tuple]) -> QTable:
@@ -102,17 +101,13 @@ def _labels(cube: Any, found: Any) -> Any:
     return label_array(cube, getattr(found, "labels", found))
 
 
-def _stacked(tables: list[QTable]) -> QTable:
+def _with_real(mocks: QTable, ids: np.ndarray) -> QTable:
     """Append the real sources, with NaN or "" for what is known only of mocks."""
-    mocks, *others = tables
-    for real in others:
-        columns = {}
-        for name, column in mocks.columns.items():
-            blank = np.full(len(real), "" if column.dtype.kind == "U" else np.nan)
-            more = np.asarray(real[name]) if name in real.colnames else blank
-            columns[name] = np.concatenate([np.asarray(column), more])
-        return QTable(columns, units=[column.unit for column in mocks.columns.values()])
-    return mocks
+    real, columns = {"id": ids, "type": np.full(len(ids), "real")}, {}
+    for name, column in mocks.columns.items():
+        blank = np.full(len(ids), "" if column.dtype.kind == "U" else np.nan)
+        columns[name] = np.concatenate([np.asarray(column), real.get(name, blank)])
+    return QTable(columns, units=[column.unit for column in mocks.columns.values()])
 
 
 def _regions(labels: Any, boxes: dict[int, Box], values: Any, others: Any) -> dict[int, _Region]:

@@ -111,7 +111,9 @@ def plot_venn(trials: Sequence[Trial]) -> Figure:
     groups = by_pipeline(trials)
     names = list(groups)[:3]
     chosen = [trial for name in names for trial in groups[name]]
-    kinds = ["mock", "real"] + ["false"] * all(trial.found is not None for trial in chosen)
+    kinds = ["mock", "real"]
+    if all(trial.found is not None for trial in chosen):
+        kinds.append("false")
     counts = {kind: shared_detections(chosen, kind) for kind in kinds}
     counts = {kind: count for kind, count in counts.items() if count or kind != "real"}
     figure, centres = new_figure(3.6 * len(counts) + 1.2, 3.6), _CENTRES[: len(names)]

@@ -58,10 +58,8 @@ def _plot_skellam(axes: Any, densities: Densities, scale: float) -> None:
 
 def plot_reliability(result: Reliability) -> Figure:
     """See `Reliability.plot`."""
-    enabled, names = (
-        result.settings["reliability.enable"],
-        result.settings["reliability.parameters"],
-    )
+    enabled = result.settings["reliability.enable"]
+    names = result.settings["reliability.parameters"]
     if not (enabled and len(result.table)):
         figure = new_figure(6, 0.5)
         text = "There are no detections to plot." if enabled else "Reliability is switched off."

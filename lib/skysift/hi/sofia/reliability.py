@@ -1,7 +1,7 @@
 """How likely each detection is to be real, from the density of negative ones around it."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -75,9 +75,8 @@ class Densities:
         whiten = np.linalg.inv(np.linalg.cholesky(self.covariance)).T / scale
         centre = self.negative.mean(axis=0)
         density = partial(_density, (places - centre) @ whiten)
-        return density((self.positive - centre) @ whiten), density(
-            (self.negative - centre) @ whiten
-        )
+        positive, negative = ((side - centre) @ whiten for side in (self.positive, self.negative))
+        return density(positive), density(negative)
 
     def skellam(self, scale: float, most: int | None = None) -> np.ndarray:
         """Return (P - N) / √(P + N) at the negative points, or at no more than ``most`` of them."""
@@ -107,7 +106,7 @@ class Reliability(Summarised):
     settings: SofiaSettings
     scale: float = math.nan
     densities: Densities | None = None
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
 
     def summary(self) -> dict[str, object]:
         if not self.settings["reliability.enable"]:
