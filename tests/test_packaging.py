@@ -63,11 +63,7 @@ def test_the_library_imports_no_widget_code_and_the_sciences_stay_apart():
             if line.lstrip().startswith(("import ", "from "))
         ]
         banned = ["skysift_widgets", "ipywidgets", "holoviews", "bokeh"]
-        banned += [
-            f".{other}"
-            for own, other in (("hi", "filaments"), ("filaments", "hi"))
-            if own in path.parts
-        ]
+        banned += [f".{science}" for science in ("hi", "filaments") if science not in path.parts]
         assert not [
             line for line in imports for name in banned if f"{name} " in line or f"{name}." in line
         ], path

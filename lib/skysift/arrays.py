@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .clusters import CLUSTER
 from .errors import InputError
@@ -93,6 +93,28 @@ class LazyArray(NDArrayOperatorsMixin):
 def box_shape(box: Box) -> tuple[int, ...]:
     """Return the shape that slices with explicit bounds select."""
     return tuple(len(range(part.start, part.stop, part.step or 1)) for part in box)
+
+
+def box_between(low: ArrayLike, high: ArrayLike) -> Box:
+    """Return the slices that start at one corner and stop at another."""
+    return tuple(map(slice, np.asarray(low).tolist(), np.asarray(high).tolist(), strict=True))
+
+
+def intersect(first: Box, second: Box) -> Box | None:
+    """Return what two boxes share."""
+    box = tuple(
+        slice(max(a.start, b.start), min(a.stop, b.stop))
+        for a, b in zip(first, second, strict=True)
+    )
+    return box if all(part.start < part.stop for part in box) else None
+
+
+def within(box: Box, outer: Box) -> Box:
+    """Return ``box`` counted from the corner of ``outer``."""
+    return tuple(
+        slice(part.start - at.start, part.stop - at.start)
+        for part, at in zip(box, outer, strict=True)
+    )
 
 
 class Arranged(LazyArray):

@@ -12,12 +12,12 @@ import numpy as np
 from astropy import units as u
 from radio_beam import Beam
 
-from .arrays import Box
+from .arrays import Box, intersect, within
 from .covering import covering_grid
 from .errors import InputError
 from .header import describe_beam
 from .maps import ONLY_NAN_CARD, SkyMap, as_map, describe_geometry
-from .placement import Placement, covered_boxes, empty_grid, extent, intersect, place, within
+from .placement import Placement, covered_boxes, empty_grid, extent, place
 from .resampling import AVERAGING_FWHM, average, interpolate
 from .tiling import Tile, run_pieces
 from .units import format_unit

@@ -74,23 +74,6 @@ def covered_boxes(sky: SkyMap, grid: SkyMap) -> list[Box]:
     return [box for box in boxes if all(part.start < part.stop for part in box)]
 
 
-def intersect(first: Box, second: Box) -> Box | None:
-    """Return what two boxes share."""
-    box = tuple(
-        slice(max(a.start, b.start), min(a.stop, b.stop))
-        for a, b in zip(first, second, strict=True)
-    )
-    return box if all(part.start < part.stop for part in box) else None
-
-
-def within(box: Box, outer: Box) -> Box:
-    """Return ``box`` counted from the corner of ``outer``."""
-    return tuple(
-        slice(part.start - at.start, part.stop - at.start)
-        for part, at in zip(box, outer, strict=True)
-    )
-
-
 @dataclass(frozen=True)
 class Placement:
     """A box of a grid, and where its pixels lie in a source map.

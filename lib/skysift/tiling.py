@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import dask.config
 import dask.system
 
-from .arrays import Box, new_array
+from .arrays import Box, new_array, within
 from .clusters import CLUSTER, cluster_threads, remote
 from .errors import InputError
 from .progress import progress_bar
@@ -30,10 +30,7 @@ class Tile:
     @property
     def inner(self) -> Box:
         """The core's place within the outer block."""
-        return tuple(
-            slice(core.start - outer.start, core.stop - outer.start)
-            for core, outer in zip(self.core, self.outer, strict=True)
-        )
+        return within(self.core, self.outer)
 
 
 def tiles(

@@ -10,8 +10,9 @@ from skysift import hi
 from skysift.errors import InputError
 from skysift.hi import evaluation, mocks, vnet
 from skysift.hi.vnet.inputs import Binned
-from skysift.hi.vnet.pipeline import VNetSettings, sliding_windows
+from skysift.hi.vnet.pipeline import sliding_windows
 from skysift.hi.vnet.remake import MIN_SCORE, simulated_examples
+from skysift.hi.vnet.settings import VNetSettings
 from skysift.vetting import Decisions
 
 TINY = {"width": 4, "depth": 2, "patch": (16, 16, 16)}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from astropy import units as u
 
-from skysift.arrays import Box, LazyArray
+from skysift.arrays import Box, LazyArray, box_shape
 from skysift.errors import InputError
 from skysift.maps import SkyMap, centre_reference
 from skysift.pyramid import Pyramid, Statistic, reduce_blocks
@@ -79,9 +79,8 @@ class Placement:
         if self._by_wcs and not self.aligned:
             return grid.from_sky(self.sky.pixel_to_world(x, y), near)
         left = grid.origin[0] + (x + self.corner[0] + 0.5) * grid.step[0]
-        return grid.nearest_turn(left, near), grid.origin[1] + (
-            y + self.corner[1] + 0.5
-        ) * grid.step[1]
+        up = grid.origin[1] + (y + self.corner[1] + 0.5) * grid.step[1]
+        return grid.nearest_turn(left, near), up
 
     def _locate_mesh(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Return (2, y, x) pixel coordinates, counting on past the seam of a full circle."""
@@ -179,7 +178,7 @@ class Placement:
 class _Block(LazyArray):
     def __init__(self, sky: SkyMap, box: Box) -> None:
         self.sky, self.box = sky, box
-        self.shape, self.dtype = tuple(side.stop - side.start for side in box), sky.data.dtype
+        self.shape, self.dtype = box_shape(box), sky.data.dtype
 
     def _read(self, box: Box) -> np.ndarray:
         moved = zip(box, self.box, strict=True)

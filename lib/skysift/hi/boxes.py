@@ -27,6 +27,11 @@ def grow(box: Box, margins: Sequence[int], shape: tuple[int, ...]) -> Box:
     )
 
 
+def box_around(voxel: Sequence[int], margins: Sequence[int], shape: tuple[int, ...]) -> Box:
+    """Return the box within these margins of a voxel, without leaving a cube of this shape."""
+    return grow(tuple(slice(at, at + 1) for at in voxel), margins, shape)
+
+
 def channel_runs(box: Box) -> Iterator[Box]:
     """Cut a box into runs of whole channels that are small enough to read."""
     z, y, x = box
@@ -35,10 +40,15 @@ def channel_runs(box: Box) -> Iterator[Box]:
         yield slice(start, min(start + depth, z.stop)), y, x
 
 
-def label_array(cube: Cube, labels: Any) -> Any:
-    """Return the sliceable array of a label cube, path or array that lies on the cube's grid."""
+def check_cube(cube: Any) -> None:
+    """Refuse anything but a `Cube`, such as its path or its array."""
     if not isinstance(cube, Cube):
         raise InputError(f"Expected a Cube from skysift.read_cube, not {type(cube).__name__}.")
+
+
+def label_array(cube: Cube, labels: Any) -> Any:
+    """Return the sliceable array of a label cube, path or array that lies on the cube's grid."""
+    check_cube(cube)
     if isinstance(labels, str | os.PathLike):
         labels = read_companion(labels, cube)
     array = labels.data if isinstance(labels, Cube) else labels

@@ -1,5 +1,6 @@
 """One call from a cube to labelled, measured sources."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -11,6 +12,8 @@ from astropy.table import QTable
 from ..cubes import Cube
 from ..errors import InputError
 from ..images import Summarised
+from .boxes import check_cube
+from .distances import check_cosmology, read_distances
 
 if TYPE_CHECKING:
     from .default.reliability import Scored
@@ -69,6 +72,19 @@ class Found(Summarised):
         return rows | ({"notes": " ".join(self.notes)} if self.notes else {})
 
 
+class Stopwatch:
+    """Gathers `Found.timings` from stages that follow one another."""
+
+    def __init__(self) -> None:
+        self.timings: dict[str, float] = {}
+        self._start = time.perf_counter()
+
+    def lap(self, stage: str) -> None:
+        """Record the stage that has just ended, and start the next."""
+        now = time.perf_counter()
+        self.timings[stage], self._start = now - self._start, now
+
+
 def find(
     cube: Cube,
     *,
@@ -96,10 +112,12 @@ def find(
     distances, cosmology : optional
         As for `measure`.
     """
-    if not isinstance(cube, Cube):
-        raise InputError(f"Expected a Cube from skysift.read_cube, not {type(cube).__name__}.")
+    check_cube(cube)
     if method not in METHODS:
         known = ", ".join(map(repr, METHODS))
         raise InputError(f"method={method!r} is not known; use one of {known}.")
+    # What cannot be used should stop the run now, not after the search.
+    distances = read_distances(distances)
+    check_cosmology(cosmology)
     run = import_module(f"{__package__}.{method}.pipeline").run
     return run(cube, settings, memory_limit=memory_limit, distances=distances, cosmology=cosmology)

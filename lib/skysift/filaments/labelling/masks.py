@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from astropy.wcs import WCS
 
-from ...arrays import Box, new_array
+from ...arrays import Box, intersect, new_array
 from ...errors import InputError
 from ...maps import SkyMap, as_map, read_map
 from ...mosaics import BLOCK, listed
-from ...placement import covered_boxes, empty_grid, intersect, place
+from ...placement import covered_boxes, empty_grid, place
 from ...tiling import Tile, run_pieces
 from ..segmentation import segment
 

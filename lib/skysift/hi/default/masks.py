@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from skysift.arrays import Box, box_shape
+from skysift.arrays import Box, box_between, box_shape, intersect, within
 from skysift.hi.boxes import grow
-from skysift.tiling import Tile, tiles
+from skysift.tiling import tiles
 
 from .filters import box_limits, convolve, gaussian
 from .networks import Networks
@@ -60,12 +60,8 @@ class Outline:
     def within(self, box: Box) -> np.ndarray:
         """Return the odds in any other box."""
         out = np.full(box_shape(box), _OUTSIDE, np.float32)
-        shared = tuple(
-            slice(max(a.start, b.start), min(a.stop, b.stop))
-            for a, b in zip(box, self.box, strict=True)
-        )
-        if all(side.start < side.stop for side in shared):
-            out[Tile(shared, box).inner] = self.odds[Tile(shared, self.box).inner]
+        if shared := intersect(box, self.box):
+            out[within(shared, box)] = self.odds[within(shared, self.box)]
         return out
 
     def holds(self, places: np.ndarray) -> np.ndarray:
@@ -127,7 +123,7 @@ def outline_at(
     low, high = (np.rint(centre + side * reach).astype(int) for side in (-1, 1))
     while True:
         low, high = np.maximum(low, 0), np.minimum(high, shape)
-        box = tuple(map(slice, low.tolist(), high.tolist(), strict=True))
+        box = box_between(low, high)
         pointer = hint(box, centre, covariance)
         odds = _odds(working, networks, box, pointer, own)
         if not np.any(odds[pointer > 0.3] > 0):

@@ -1,20 +1,16 @@
 """The default finder's stages in order."""
 
-import time
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field, PositiveInt
 
 from skysift.cubes import Cube
 from skysift.hi.boxes import channel_runs
 from skysift.hi.catalog import measure
-from skysift.hi.distances import hubble_distances, read_distances
-from skysift.hi.finding import Found
+from skysift.hi.finding import Found, Stopwatch
 from skysift.hi.labels import SparseLabels, find_runs
-from skysift.hi.searching import FinderSettings, flat_positions
+from skysift.hi.searching import flat_positions
 from skysift.hi.sofia.memory import Budget, MemoryLimit
 
 from .candidates import find_candidates
@@ -22,24 +18,8 @@ from .grouping import outline_sources
 from .masks import Outline
 from .networks import Networks, read_networks
 from .reliability import NEVER, Scored, automatic_cut, score_candidates
+from .settings import DefaultSettings
 from .working import Grid, Working, prepare
-
-
-class DefaultSettings(FinderSettings):
-    """None of these is needed. The size cuts are off.
-
-    Attributes
-    ----------
-    min_reliability : float or None
-        The lowest reliability listed; None chooses it by `automatic_cut`.
-    model : path or None
-        A folder made by `remake`, in place of the shipped networks.
-    """
-
-    min_reliability: Annotated[float, Field(ge=0.01, le=1)] | None = None
-    model: Path | None = None
-    min_channels: PositiveInt = 1
-    min_pixels: PositiveInt = 1
 
 
 def _runs(cube: Cube, grid: Grid, outline: Outline) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -102,29 +82,25 @@ def run(
     cube: Cube, settings: Any, *, memory_limit: MemoryLimit, distances: Any, cosmology: Any
 ) -> Found:
     """Run every stage; see `hi.find`."""
-    # What cannot be used should stop the run now, not after the search.
     settings, budget = DefaultSettings.check(settings), Budget.parse(memory_limit)
-    networks, distances = read_networks(settings.model), read_distances(distances)
-    hubble_distances(np.empty(0), cosmology)
+    networks = read_networks(settings.model)
 
-    moments = [time.perf_counter()]
+    watch = Stopwatch()
     working = prepare(cube, budget)
-    moments.append(time.perf_counter())
+    watch.lap("levelling")
     scored = score_candidates(working, find_candidates(working), networks)
-    moments.append(time.perf_counter())
+    watch.lap("finding")
     # Reliabilities shift a little once each source counts only once.
     least = 0.7 * (settings.min_reliability or NEVER)
     scored, outlines = _merged(working, scored, networks, least)
     labels, rows = _listed(cube, working.grid, scored, outlines, settings)
-    moments.append(time.perf_counter())
+    watch.lap("masking")
     known = {"distances": distances, "cosmology": cosmology}
     catalog = measure(cube, labels, prefix="skysift", reliability=scored.reliability[rows], **known)
     catalog["score"] = scored.scores[rows]
     catalog.meta["notes"] = [*working.notes, *catalog.meta["notes"]]
-    moments.append(time.perf_counter())
+    watch.lap("measuring")
 
-    stages = ("levelling", "finding", "masking", "measuring")
-    timings = dict(zip(stages, np.diff(moments).tolist(), strict=True))
     return Found(
         catalog,
         cube.label_cube(labels),
@@ -133,5 +109,5 @@ def run(
         dict(settings),
         scored,
         notes=working.notes,
-        timings=timings,
+        timings=watch.timings,
     )

@@ -12,7 +12,7 @@ from ...arrays import Box, new_array
 from ...cubes import Cube
 from ...errors import InputError
 from ...files import PathLike
-from ..boxes import grow, label_array
+from ..boxes import box_around, check_cube, grow, label_array
 from ..noise_correlation import noise_level, noise_voxels
 from ..physical import beam_in_pixels
 from .artefacts import Artefacts, add_artefacts, check_artefacts
@@ -78,6 +78,19 @@ def simulate(
     return SimulatedCube(cube, cube.label_cube(truth_labels(stamps, shape)), table, stamps, added)
 
 
+def simulate_stamps(
+    shape: tuple[int, int, int], *, galaxies: int, population: Population, survey: Survey, seed: int
+) -> list[Stamp]:
+    """Return the ``stamps`` that `simulate` gives, without the cost of its noise."""
+    for_noise, for_galaxies = np.random.default_rng(seed).spawn(2)
+    cube = survey.cube(np.broadcast_to(np.float32(0), shape))
+    level = survey.noise_map(shape[1:], for_noise)
+    response = channel_kernel(survey.channel_correlation)
+    return _populate(
+        cube, galaxies, population, lambda box: level[box[1:]].mean(), response, for_galaxies
+    )[0]
+
+
 def insert(
     cube: Cube,
     *,
@@ -104,8 +117,7 @@ def insert(
     distance_mpc : float, optional
         The galaxies' distance, where the redshift is too small to give one.
     """
-    if not isinstance(cube, Cube):
-        raise InputError(f"Expected a Cube from skysift.read_cube, not {type(cube).__name__}.")
+    check_cube(cube)
     check_size(cube.shape, galaxies)
     if library is not None and (isinstance(library, str | os.PathLike | Cube) or not len(library)):
         raise InputError("library must be a list of one or more cubes or paths.")
@@ -231,8 +243,8 @@ def _freest(
     scores = []
     for place, own in zip(tries, reach, strict=True):
         gap = (abs(others - place) / (reaches + own)).max(axis=1).min(initial=1.2) / 1.2
-        centre = tuple(slice(at, at + 1) for at in np.rint(place).astype(int).tolist())
-        scores.append(gap * clear_share(grow(centre, own.astype(int).tolist(), shape)) ** 8)
+        centre = np.rint(place).astype(int).tolist()
+        scores.append(gap * clear_share(box_around(centre, own.astype(int).tolist(), shape)) ** 8)
         if scores[-1] == 1:
             break
     if not max(scores):

@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from astropy import units as u
 
 from skysift.arrays import box_shape
 from skysift.cubes import Cube
 from skysift.hi.boxes import grow
 from skysift.hi.labels import SparseLabels, find_runs
+from skysift.hi.physical import usual_value
 from skysift.hi.pixel_measures import BLANKS, NEIGHBOUR
 
 from .detections import Detections
@@ -142,8 +142,7 @@ def dilate(cube: Cube, detections: Detections, settings: SettingsLike = None) ->
     growth = _Growth(cube.data, detections.labels.data)
     signs, fluxes = np.where(table["f_sum"] < 0, -1, 1), abs(np.array(table["f_sum"]))
     # Gains are counted in Jy, so that a cube in mJy grows as the same cube in Jy does.
-    usual = (unit for unit in (u.Jy / u.beam, u.Jy / u.pix, u.K) if unit.is_equivalent(cube.unit))
-    scale = 1.0 if cube.unit is None else cube.unit.to(next(usual, cube.unit))
+    scale = usual_value(cube).value
     flags = np.asarray(table["flag"])
     along = min(settings["dilation.iterationsZ"], len(cube))
     across = min(settings["dilation.iterationsXY"], sum(cube.shape[1:]), 2**14)
