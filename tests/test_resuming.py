@@ -24,7 +24,7 @@ from skysift.tiling import run_pieces
 
 leaves = st.none() | st.booleans() | st.integers() | st.floats() | st.text()
 leaves |= arrays.arrays(arrays.floating_dtypes() | arrays.integer_dtypes(), (2, 3))
-leaves |= st.floats(width=32).map(np.float32)
+leaves |= st.floats(width=32).map(np.float32) | st.slices(9)
 results = st.recursive(
     leaves,
     lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.builds(Candidates, inner, inner),

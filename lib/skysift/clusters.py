@@ -35,11 +35,8 @@ def on_cluster(scheduler: Any) -> Iterator[None]:
         return
     with _connect(scheduler) as client:
         _check_worker(client)
-        token = CLUSTER.set(client)
-        try:
+        with CLUSTER.set(client):
             yield
-        finally:
-            CLUSTER.reset(token)
 
 
 def _connect(scheduler: Any) -> Client:

@@ -5,7 +5,7 @@ import dataclasses
 import json
 import pkgutil
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -30,14 +30,9 @@ class Journal:
         self.folder, self._passes = folder, 0
         self.reused: list[Path] = []
 
-    @contextlib.contextmanager
-    def open(self) -> Iterator[None]:
+    def open(self) -> contextlib.AbstractContextManager:
         """Keep and reuse the pieces of `run_pieces` within the block."""
-        token = JOURNAL.set(self)
-        try:
-            yield
-        finally:
-            JOURNAL.reset(token)
+        return JOURNAL.set(self)
 
     def next_pass(self, compute: Callable[[int], Any], pieces: Sequence) -> Callable[[int], Any]:
         """Return ``compute``, which takes an index into ``pieces``, backed by files."""
@@ -56,7 +51,7 @@ class Journal:
 
 
 def write_result(path: Path, result: Any) -> None:
-    """Store arrays, numbers and text, nested in sequences and in skysift's own records."""
+    """Store arrays, slices, numbers and text, nested in sequences and in skysift's own records."""
     arrays: list[Any] = []
 
     def describe(item: Any) -> Any:
@@ -66,6 +61,8 @@ def write_result(path: Path, result: Any) -> None:
             return ["array" if kind is np.ndarray else "scalar", len(arrays) - 1]
         if item is None or kind in (bool, int, float, str):
             return ["plain", item]
+        if kind is slice:
+            return ["slice", [describe(part) for part in (item.start, item.stop, item.step)]]
         if kind in (tuple, list):
             return [kind.__name__, [describe(part) for part in item]]
         fields = {name: describe(getattr(item, name)) for name in _fields(kind)}
@@ -85,6 +82,8 @@ def read_result(path: Path) -> Any:
             return array if kind == "array" else array[()]
         if kind == "plain":
             return content
+        if kind == "slice":
+            return slice(*(build(*part) for part in content))
         if kind in ("tuple", "list"):
             return (tuple if kind == "tuple" else list)(build(*part) for part in content)
         if not kind.startswith("skysift."):

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from astropy import units as u
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -244,6 +245,16 @@ def test_dilation_stops_where_the_flux_does(sign):
     grown = sofia.dilate(Cube(data), sofia.link(Cube(data), seed, ANY_SIZE))
     np.testing.assert_array_equal(values(grown.labels), abs(data) > 0)
     assert grown.table["flag"][0] == 4
+
+
+@pytest.mark.parametrize("per", ["", "/beam"])
+def test_a_cube_in_mjy_dilates_like_one_in_jy(per):
+    z, y, x = np.ogrid[-5:6, -7:8, -8:9]
+    data = np.exp(-(x**2 + y**2 + z**2) / 4).astype(np.float32)
+    cubes = Cube(data, unit=u.Unit(f"Jy{per}")), Cube(data * 1000, unit=u.Unit(f"mJy{per}"))
+    linked = sofia.link(cubes[0], data == 1, ANY_SIZE)
+    first, second = (values(sofia.dilate(cube, linked).labels) for cube in cubes)
+    np.testing.assert_array_equal(first, second)
 
 
 def test_the_lower_id_takes_contested_voxels():

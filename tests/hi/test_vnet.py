@@ -36,6 +36,13 @@ def test_a_strided_network_answers_each_voxel_in_its_own_place():
     assert torch.equal(network(cubes), cubes)
 
 
+def test_searching_and_training_compute_the_same_convolution():
+    torch.manual_seed(0)
+    network, features = vnet.VNet(4, 2, kernel=3), torch.randn(1, 4, 6, 8, 10)
+    for layer in (network.encoders[0][0][0], network.downs[0][0], network.head):
+        torch.testing.assert_close(layer.eval()(features), layer.train()(features))
+
+
 def test_dice_loss_by_hand():
     logits, targets = torch.tensor([99.0, 0, -99, 99]), torch.tensor([1.0, 1, 1, 0])
     loss = vnet.dice_loss(logits, targets, torch.tensor([1.0, 1, 1, 0]))

@@ -8,9 +8,10 @@ from scipy import ndimage
 from scipy.sparse.csgraph import connected_components
 from skimage.segmentation import watershed
 
+from skysift.clusters import CLUSTER
 from skysift.devices import threads_shared_by
 from skysift.hi.sofia.memory import in_threads
-from skysift.tiling import worker_count
+from skysift.tiling import run_pieces, worker_count
 
 from .candidates import Candidates
 from .filters import box_limits
@@ -47,7 +48,7 @@ def _gathered(
             return None
         return outline_at(working, networks, found.centre[rows[key]], covariances[key], own=own)
 
-    for key, outline in enumerate(in_threads(draw, range(len(rows)))):
+    for key, outline in enumerate(run_pieces(draw, range(len(rows)))):
         row, centre = rows[key], centres[key]
         if outline is None or held[key]:
             near = np.flatnonzero(((starts <= centre) & (centre < stops)).all(axis=1)).tolist()
@@ -110,8 +111,9 @@ def _parted(working: Working, networks: Networks, found: Candidates, whole: Sour
 
 def outline_sources(working: Working, networks: Networks, found: Candidates) -> list[Source]:
     """Outline candidates, which come strongest first."""
-    # The boxes are too small for torch's own threads, which stall on a busy machine.
-    with threads_shared_by(worker_count()):
+    # The boxes are too small for torch's own threads, which stall on a busy machine. A cluster
+    # could not know which candidates are held already, and would outline them all.
+    with threads_shared_by(worker_count()), CLUSTER.set(None):
         wholes = _gathered(working, networks, found, list(range(len(found))), own=False)
         parted = in_threads(partial(_parted, working, networks, found), wholes)
         return [part for parts in parted for part in parts]

@@ -1,5 +1,7 @@
 """V-Net (Milletari et al. 2016) and its Dice loss."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -13,6 +15,20 @@ class _PReLU(nn.PReLU):
         return torch.lerp(features.relu(), features, self.weight.to(features.dtype))
 
 
+class _Conv(nn.Conv3d):
+    """The same function as ``nn.Conv3d``, computed by oneDNN when a CPU searches a cube.
+
+    Torch judges a single cube's size without its last axis, and so picks a kernel half as fast.
+    """
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        in_training = self.training or torch.is_autocast_enabled("cpu")
+        if in_training or not (features.is_cpu and torch.backends.mkldnn.is_available()):
+            return super().forward(features)
+        geometry: Any = self.padding, self.stride, self.dilation, self.groups
+        return torch.mkldnn_convolution(features, self.weight, self.bias, *geometry)
+
+
 def _activated(layer: nn.Conv3d | nn.ConvTranspose3d) -> nn.Sequential:
     return nn.Sequential(layer, nn.BatchNorm3d(layer.out_channels), _PReLU())
 
@@ -20,7 +36,7 @@ def _activated(layer: nn.Conv3d | nn.ConvTranspose3d) -> nn.Sequential:
 def _stage(inputs: int, width: int, level: int, kernel: int) -> nn.Sequential:
     """Return one convolution at the top level, two at the next and three below."""
     sizes = [inputs] + [width] * min(level, 2)
-    layers = (nn.Conv3d(size, width, kernel, padding=kernel // 2, bias=False) for size in sizes)
+    layers = (_Conv(size, width, kernel, padding=kernel // 2, bias=False) for size in sizes)
     return nn.Sequential(*map(_activated, layers))
 
 
@@ -67,16 +83,14 @@ class VNet(nn.Module):
         self.stride, self.alignment = stride, stride * 2 ** (depth - 1)
         widths = [width * 2**level for level in range(depth)]
         upper = list(enumerate(widths[:-1]))
-        self.stem = nn.Conv3d(inputs * stride**3, width, 1)
+        self.stem = _Conv(inputs * stride**3, width, 1)
         self.encoders = nn.ModuleList(_stage(w, w, k, kernel) for k, w in enumerate(widths))
-        self.downs = nn.ModuleList(
-            _activated(nn.Conv3d(w, 2 * w, 2, 2, bias=False)) for _, w in upper
-        )
+        self.downs = nn.ModuleList(_activated(_Conv(w, 2 * w, 2, 2, bias=False)) for _, w in upper)
         self.ups = nn.ModuleList(
             _activated(nn.ConvTranspose3d(2 * w, w, 2, 2, bias=False)) for _, w in upper
         )
         self.decoders = nn.ModuleList(_stage(2 * w, w, k, kernel) for k, w in upper)
-        self.head = nn.Conv3d(width, outputs * stride**3, 1)
+        self.head = _Conv(width, outputs * stride**3, 1)
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, cubes: torch.Tensor) -> torch.Tensor:

@@ -12,7 +12,7 @@ import torch
 
 from skysift.arrays import Box
 from skysift.cubes import Cube
-from skysift.devices import pick_device, threads_shared_by, training_precision
+from skysift.devices import pick_device, threads_shared_by
 from skysift.hi.finding import Found
 from skysift.hi.levelling import Levelled
 from skysift.hi.searching import Candidates, flat_positions, run_search, touching
@@ -52,8 +52,8 @@ class _Search:
     def logits(self, block: np.ndarray) -> np.ndarray:
         padding = [(0, -length % self.network.alignment) for length in block.shape]
         inputs = torch.from_numpy(np.pad(compressed(block), padding))[None, None].to(self.device)
-        with torch.inference_mode(), training_precision(self.device):
-            logits = self.network(inputs)[0, 0].float().cpu().numpy()
+        with torch.inference_mode():
+            logits = self.network(inputs)[0, 0].cpu().numpy()
         return logits[tuple(map(slice, block.shape))]
 
     def strip(self, windows: list[Tile]) -> list[tuple[np.ndarray, np.ndarray]]:
