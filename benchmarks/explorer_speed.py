@@ -19,11 +19,11 @@ from pathlib import Path
 import numpy as np
 from astropy import units as u
 from astropy.table import vstack
+from inputs import Repeated
 from processes import timed
 
 import skysift
 from skysift import filaments, hi
-from skysift.arrays import LazyArray
 from skysift.headless import run_notebook
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "widgets"))
@@ -61,22 +61,6 @@ FIRST_PICTURE = """void (window.first = new Promise(done => {
         return execute(name, ...rest)
     }
 }))"""
-
-
-class Repeated(LazyArray):
-    """A tile repeated to any shape. With ``labels``, each copy's are that much above the last's."""
-
-    def __init__(self, tile, shape, labels=0):
-        self.tile, self.shape, self.labels = np.asarray(tile), shape, labels
-        self.dtype = self.tile.dtype
-
-    def _read(self, box):
-        values, copy = self.tile, 0
-        for axis, (side, size) in enumerate(zip(box, self.tile.shape, strict=True)):
-            turn, at = np.divmod(np.arange(side.start, side.stop, side.step), size)
-            values = values.take(at, axis)
-            copy = np.add.outer(copy * -(-self.shape[axis] // size), turn) if self.labels else 0
-        return values + (values > 0) * np.int32(self.labels * copy) if self.labels else values
 
 
 def make_run(folder, model):

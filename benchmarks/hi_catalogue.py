@@ -12,28 +12,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+from inputs import Repeated
 
 import skysift
 from skysift import hi
-from skysift.arrays import LazyArray
 from skysift.fitsio import write_image
-
-
-class Repeated(LazyArray):
-    """Copies of a block. Labels are raised by ``step`` from each copy to the next."""
-
-    def __init__(self, block, repeats, step=0):
-        self.block, self.repeats, self.step, self.dtype = block, repeats, step, block.dtype
-        self.shape = tuple(np.multiply(block.shape, repeats).tolist())
-
-    def _read(self, box):
-        places = np.ogrid[box]
-        copies, within = zip(*map(np.divmod, places, self.block.shape, strict=True), strict=True)
-        values = self.block[within]
-        if self.step:
-            copy = (copies[0] * self.repeats[1] + copies[1]) * self.repeats[2] + copies[2]
-            values += (values > 0) * (self.step * copy).astype(self.dtype)
-        return values
 
 
 def timed(name, function, *arguments):
@@ -50,7 +33,7 @@ def main(folder, *repeats):
     if not (folder / "mask.fits").exists():
         made = hi.simulate_cube()
         for name, cube, step in (("cube", made.cube, 0), ("mask", made.labels, len(made.galaxies))):
-            data = Repeated(cube.data, repeats, step)
+            data = Repeated(cube.data, tuple(np.multiply(cube.shape, repeats).tolist()), step)
             write_image(folder / f"{name}.fits", data, cube.make_header())
         return print("Written; run this again to time it.")
     cube, labels = (

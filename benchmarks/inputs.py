@@ -7,6 +7,23 @@ from filament_speed import make_plane
 from hi_speed import simulate
 
 import skysift
+from skysift.arrays import LazyArray
+
+
+class Repeated(LazyArray):
+    """A tile repeated to any shape. With ``labels``, each copy's are that much above the last's."""
+
+    def __init__(self, tile, shape, labels=0):
+        self.tile, self.shape, self.labels = np.asarray(tile), shape, labels
+        self.dtype = self.tile.dtype
+
+    def _read(self, box):
+        values, copy = self.tile, 0
+        for axis, (side, size) in enumerate(zip(box, self.tile.shape, strict=True)):
+            turn, at = np.divmod(np.arange(side.start, side.stop, side.step), size)
+            values = values.take(at, axis)
+            copy = np.add.outer(copy * -(-self.shape[axis] // size), turn) if self.labels else 0
+        return values + (values > 0) * np.int32(self.labels * copy) if self.labels else values
 
 
 def make_map(folder, width):
@@ -19,9 +36,10 @@ def make_map(folder, width):
 def make_tiles(folder, width):
     """Return the pattern of overlapping tiles that make up `make_map`."""
     sky = skysift.read_map(make_map(folder, width))
-    for x in range(0, width - 200, 1200):
+    step = min(1200, width // 3)
+    for x in range(0, width - 200, step):
         if not (tile := folder / f"tiles-{width}" / f"{x}.fits").exists():
-            box = np.s_[:, x : x + 1400]
+            box = np.s_[:, x : x + step + 200]
             replace(sky, data=sky.data[box], wcs=sky.wcs[box]).write(tile)
     return tile.with_name("*.fits")
 

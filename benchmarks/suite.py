@@ -9,7 +9,6 @@ figure is of one new process, from files to files. The first small run warms the
 
 import argparse
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 

@@ -20,6 +20,15 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
+def local_cluster():
+    """Start a cluster of so many worker processes on loopback."""
+    from distributed import LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 100}
+    return lambda workers: LocalCluster(n_workers=workers, threads_per_worker=1, **options)
+
+
+@pytest.fixture(scope="session")
 def sky_header():
     """Make the header of a Galactic map with 11.5 arcsec pixels; a card of None is left out."""
 

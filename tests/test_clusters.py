@@ -5,7 +5,6 @@ import socket
 import dask.config
 import numpy as np
 import pytest
-from distributed import LocalCluster
 
 import skysift
 from skysift import InputError, filaments, hi, tiling
@@ -14,9 +13,8 @@ from skysift.tiling import run_pieces
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 100}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+def cluster(local_cluster):
+    with local_cluster(2) as cluster:
         yield cluster
 
 

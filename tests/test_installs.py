@@ -42,6 +42,7 @@ def test_make_demo_ends_with_the_report(checkout):
         report = Path(output.splitlines()[-1])
         assert report.is_file()
         assert open_run(report.parent).mask.shape == shape
+    assert call("make", "--silent", "--dry-run", "lab", cwd=checkout) == ".venv/bin/skysift lab\n"
 
 
 def test_pip_installs_from_git(checkout, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -11,7 +12,6 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from distributed import LocalCluster
 
 import skysift
 from skysift import filaments, hi
@@ -26,8 +26,10 @@ PAGES = {
     for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
     if (blocks := BLOCK.findall(path.read_text()))
 }
-#: `test_installs.py` runs make. The other commands need a peer program or real data.
-ELSEWHERE = ("make ", ". .venv/", "sofia_image_pipeline ", "python benchmarks/")
+#: `test_installs.py` and `test_benchmarks.py` run these.
+SKIPPED = ("make ", ". .venv/", "python benchmarks/")
+if not shutil.which("sofia_image_pipeline"):
+    SKIPPED += ("sofia_image_pipeline ",)
 #: What shortens the examples that take minutes or days, and moves a box onto the simulated map.
 SHORTER = {
     r"preset=paper\S*": "preset=smoke",
@@ -160,14 +162,6 @@ INPUTS = {
 }
 
 
-@contextmanager
-def in_place_of_slurm(**_):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 100}
-    cluster = LocalCluster(n_workers=1, threads_per_worker=1, **options)
-    with cluster, mock.patch.object(cluster, "scale"):
-        yield cluster
-
-
 def shortened(text):
     for pattern, replacement in SHORTER.items():
         text = re.sub(pattern, replacement, text)
@@ -180,9 +174,15 @@ def test_every_page_with_examples_has_inputs():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, local_cluster):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+    @contextmanager
+    def in_place_of_slurm(**_):
+        with local_cluster(1) as cluster, mock.patch.object(cluster, "scale"):
+            yield cluster
+
     slurm = SimpleNamespace(SLURMCluster=in_place_of_slurm)
     monkeypatch.setitem(sys.modules, "dask_jobqueue", slurm)
     INPUTS[page]()
@@ -191,6 +191,6 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         if language == "python":
             exec(compile(shortened(text), f"{page}.md", "exec"), names)
         for line in text.replace("\\\n", "").splitlines() if language == "sh" else ():
-            if not line.startswith(ELSEWHERE):
+            if not line.startswith(SKIPPED):
                 done = subprocess.run(["sh", "-c", shortened(line)], capture_output=True, text=True)
                 assert done.returncode == 0, f"{line}\n{done.stderr[-2000:]}"
