@@ -1,6 +1,6 @@
 # Run `conda env create` in this folder. On a host with an NVIDIA driver, conda-forge's pytorch
-# resolves to its CUDA build; elsewhere to the CPU build. pip adds bokeh, holoviews and reproject:
-# conda-forge's Panel holds Bokeh below 3.10, and its reproject 0.21 has no build for Python 3.14.
+# resolves to its CUDA build; elsewhere to the CPU build. pip adds what conda-forge lacks:
+# pandas 3.1, reproject 0.21 for Python 3.14, and a HoloViews whose Panel allows Bokeh 3.10.
 name: skysift
 channels:
   - conda-forge
@@ -24,7 +24,6 @@ dependencies:
   - nbformat>=5.10
   - numba>=0.61
   - numpy>=2.1
-  - pandas>=2.2
   - papermill>=2.6
   - pillow>=11
   - psutil>=6

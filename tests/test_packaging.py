@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 CONDA_NAMES = {"torch": "pytorch", "dask": "dask-core", "matplotlib": "matplotlib-base"}
-LEFT_TO_PIP = {"bokeh", "holoviews", "reproject"}
+LEFT_TO_PIP = {"bokeh", "holoviews", "pandas", "reproject"}
 
 
 def test_the_conda_environment_has_the_packages_dependencies():

@@ -20,7 +20,7 @@ def kept(tmp_path, monkeypatch):
     monkeypatch.setenv("SKYSIFT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(pyramid, "CACHE_FROM_PIXELS", 1)
     monkeypatch.setattr(pyramid, "_BAND_PIXELS", 300)
-    monkeypatch.setattr(cache, "TABLE_FROM_BYTES", 1)
+    monkeypatch.setattr("skysift.ecsv.LARGE_BYTES", 1)
     return lambda: sorted((tmp_path / "cache").glob("*"))
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import warnings
 from collections.abc import Callable
 from itertools import takewhile
 from pathlib import Path
@@ -12,13 +11,11 @@ from typing import Any
 import numpy as np
 from astropy.table import QTable
 
-from .errors import InputError
+from .ecsv import is_large, read_ecsv
 from .files import atomic_path
 
 FORMAT_VERSION = 1
 CACHE_BYTES = 10 * 2**30
-#: A smaller table is parsed every time.
-TABLE_FROM_BYTES = 2**20
 
 
 def cache_folder() -> Path:
@@ -83,16 +80,8 @@ def plain(column: Any) -> np.ndarray:
 def read_table(path: Path) -> QTable:
     """Read an ECSV table. A large one is parsed once, and afterwards mapped from the cache."""
 
-    def parse() -> QTable:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return QTable.read(path, format="ecsv", engine="pandas" if large else "io.ascii")
-        except (OSError, ValueError) as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise InputError(f"{path} cannot be read as a table: {reason}") from None
-
     def write(partial: Path) -> None:
-        table = parse()
+        table = read_ecsv(path)
         for name in table.colnames:
             if np.any(getattr(table[name], "mask", False)):
                 table[name] = plain(table[name])
@@ -107,6 +96,5 @@ def read_table(path: Path) -> QTable:
         units = {name: empty[name].unit for name in empty.colnames}
         return QTable(rows, units=units, meta=empty.meta, copy=False)
 
-    large = path.is_file() and path.stat().st_size >= TABLE_FROM_BYTES
-    table = cached(str(path.resolve()), file_state(path), write, load) if large else None
-    return parse() if table is None else table
+    table = cached(str(path.resolve()), file_state(path), write, load) if is_large(path) else None
+    return read_ecsv(path) if table is None else table

@@ -4,9 +4,8 @@ import json
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from astropy.table import QTable
-
 from .cubes import read_cube
+from .ecsv import read_ecsv
 from .errors import InputError
 from .files import PathLike
 from .fitsio import open_image
@@ -52,7 +51,7 @@ class Run(Summarised):
             raise KeyError(f"{self.folder} has no product {name!r}; it has {self._listing()}.")
         path = self.folder / file
         if path.suffix == ".ecsv":
-            return QTable.read(path)
+            return read_ecsv(path)
         return _read_image(path, {}) if path.suffix == ".fits" else path
 
     def __getattr__(self, name: str) -> Any:

@@ -69,7 +69,7 @@ def test_places_and_widths_of_the_wrong_kind_are_named(map_runs):
 
 
 def test_blanks_in_a_cached_table_stay_blank(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "TABLE_FROM_BYTES", 0)
+    monkeypatch.setattr("skysift.ecsv.LARGE_BYTES", 0)
     table = Table({"id": [1, 2], "note": ["seam", ""]})
     table["mass"] = MaskedColumn([1.0, 2.0], mask=[False, True], unit="solMass")
     table["count"] = MaskedColumn([1, 2], mask=[False, True])
