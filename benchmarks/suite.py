@@ -89,7 +89,8 @@ def commands(feature, size, given):
     }
     if feature == "mosaic":
         found["Python"] = function("suite.mosaic", path, scratch)
-        found["peer"] = function("suite.coadd", path, scratch)
+        if size != "tenfold":  # reproject finds no grid for a full circle.
+            found["peer"] = function("suite.coadd", path, scratch)
     elif feature == "filaments":
         found["Python"] = function("filament_speed.job", path, scratch)
         if given.filfinder and size == "small":

@@ -4,6 +4,7 @@ import numpy as np
 from astropy import units as u
 from astropy.table import QTable
 
+from ..arrays import slabs
 from ..geometry import lon_lat, pixel_axes
 from ..maps import SkyMap
 from .networks import Strokes
@@ -57,10 +58,11 @@ _NO_WCS_AXES = np.array([[-1.0, 0.0], [0.0, 1.0]])
 def _positions(sky: SkyMap, y: np.ndarray, x: np.ndarray) -> dict[str, u.Quantity]:
     """Return coordinates to a hundredth of a pixel, which keeps the files short."""
     x, y = ((x + 0.5) % sky.period - 0.5 if sky.period else x).round(2), y.round(2)
-    lon, lat = (np.nan * x, np.nan * y)
-    if sky.wcs is not None and len(x):
-        lon, lat = np.round(lon_lat(sky.wcs, sky.within_turn(x), y), 8)
-    return {"lon": lon * u.deg, "lat": lat * u.deg, "x": x * u.pix, "y": y * u.pix}
+    lon, lat = world = np.full((2, len(x)), np.nan)
+    if sky.wcs is not None:
+        for (rows,) in slabs(x.shape, 2**16):  # A WCS makes a dozen copies of what it is given.
+            world[:, rows] = np.round(lon_lat(sky.wcs, sky.within_turn(x[rows]), y[rows]), 8)
+    return {"lon": lon << u.deg, "lat": lat << u.deg, "x": x << u.pix, "y": y << u.pix}
 
 
 def spine_table(sky: SkyMap, strokes: Strokes, profiles: Profiles) -> QTable:
