@@ -82,4 +82,4 @@ def test_the_benchmark_runs(name, tmp_path, request):
         (tmp_path / "benchmarks" / path.name).write_text(text)
     for words in CALLS[name]:
         output = python(f"benchmarks/{name}.py", *map(given, words.split()))
-    assert re.search(r"\d\.\d", output)
+    assert re.search(r"\d(\.\d|%)", output)
