@@ -157,6 +157,7 @@ INPUTS = {
     "running": running,
     "scale": scale,
     "sofia": lambda: cubes("field.fits"),
+    "speed": lambda: None,
     "training": training,
     "training-data": training_data,
 }
