@@ -1,10 +1,12 @@
 import os
 import sys
 
+import papermill
 import pytest
 
 from skysift.cli import main
 from skysift.notebook_files import Notebook, bundled
+from skysift.parameters import assigned
 
 
 @pytest.mark.parametrize(
@@ -49,3 +51,9 @@ def test_lab_keeps_edited_notebooks(tmp_path, monkeypatch, capsys):
     assert "Keeping your 03_segmentation.ipynb" in capsys.readouterr().out
     assert {p.name for p in tmp_path.iterdir()} == {p.name for p in bundled().values()}
     assert started == [[sys.executable, "-m", "jupyterlab", "--port=9999"]]
+
+
+@pytest.mark.parametrize("name", bundled())
+def test_papermill_can_read_every_parameter(name):
+    found = papermill.inspect_notebook(str(bundled()[name]))
+    assert set(found) == set(assigned(Notebook(name).parameters_cell))
