@@ -13,7 +13,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from processes import timed
+from processes import function, timed
 
 FILFINDER = """
 import sys, time, warnings
@@ -115,9 +115,8 @@ def job(path, out):
     print(json.dumps(steps))
 
 
-def call(function, *arguments):
-    code = f"import sys, filament_speed as m; m.{function.__name__}(*sys.argv[1:])"
-    return timed([sys.executable, "-c", code, *arguments], cwd=Path(__file__).parent)
+def call(own, *arguments):
+    return timed(function(f"filament_speed.{own.__name__}", *arguments), cwd=Path(__file__).parent)
 
 
 def main():

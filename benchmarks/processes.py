@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 from typing import NamedTuple
 
@@ -10,6 +11,13 @@ class Timed(NamedTuple):
     seconds: float
     peak: int  # resident bytes
     output: str
+
+
+def function(name, *arguments):
+    """Return the command that calls ``module.function`` with these arguments, as text."""
+    module, _, name = name.rpartition(".")
+    script = f"import sys, {module}; {module}.{name}(*sys.argv[1:])"
+    return [sys.executable, "-c", script, *arguments]
 
 
 def timed(command, **options):

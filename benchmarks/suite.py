@@ -12,7 +12,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from processes import timed
+from processes import function, timed
 
 #: The width of a map 1,800 pixels high, the shape of a cube, and the preset of a study.
 SIZES = {
@@ -64,12 +64,6 @@ def view(out):
     from skysift_widgets import view_cube, view_plane
 
     (view_plane if "filaments" in open_run(out) else view_cube)(out)
-
-
-def function(name, *arguments):
-    module, _, name = name.rpartition(".")
-    script = f"import sys, {module}; {module}.{name}(*sys.argv[1:])"
-    return [sys.executable, "-c", script, *arguments]
 
 
 def commands(feature, size, given):

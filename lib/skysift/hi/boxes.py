@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Box, box_shape, slabs
+from ..arrays import Box, box_shape, slabs, within
 from ..cubes import Cube, read_companion
 from ..errors import InputError
 from ..files import PathLike
-from ..tiling import Tile, run_pieces
+from ..tiling import run_pieces
 
 # The most voxels read at once, unless one channel holds more.
 SLAB_VOXELS = 2**21
@@ -158,7 +158,7 @@ class Source:
     def _read(self, part: Box) -> Slab:
         outer = grow(part, (1, 1, 1), self.data.shape)
         data, labels = np.asarray(self.data[outer]), np.asarray(self.labels[outer])
-        inner = Tile(part, outer).inner
+        inner = within(part, outer)
         mask = (labels[inner] == self.id) & np.isfinite(data[inner])
         z, y, x = np.unravel_index(np.flatnonzero(mask), mask.shape)
         z = z + (part[0].start - self.box[0].start)

@@ -7,9 +7,8 @@ import numpy as np
 from astropy.stats import sigma_clipped_stats
 from scipy import ndimage
 
-from ..arrays import Box, LazyArray
+from ..arrays import Box, LazyArray, within
 from ..errors import InputError
-from ..tiling import Tile
 from .boxes import grow
 from .noise_correlation import NoiseCorrelation, measure_correlation, noise_level, noise_voxels
 from .sofia.estimators import FLUX_RANGES, STATISTICS, estimate_rows
@@ -59,7 +58,7 @@ class _Emission(LazyArray):
         outer = grow(box, (4, 4, 4), self.shape)
         smooth = ndimage.gaussian_filter(np.nan_to_num(self.data[outer]), 2, mode="constant")
         bright = smooth > 4 * noise_level(smooth[smooth < 0])
-        return ndimage.maximum_filter(bright, 7)[Tile(box, outer).inner]
+        return ndimage.maximum_filter(bright, 7)[within(box, outer)]
 
 
 def _sample_boxes(covered: np.ndarray, shape: tuple[int, ...]) -> list[Box]:

@@ -6,14 +6,14 @@ from typing import Any
 import dask.config
 import numpy as np
 
-from skysift.arrays import Box, LazyArray, box_shape
+from skysift.arrays import Box, LazyArray, box_shape, within
 from skysift.cubes import Cube
 from skysift.hi.boxes import channel_runs, grow
 from skysift.hi.catalog import measure
 from skysift.hi.finding import Found, Stopwatch
 from skysift.hi.labels import SparseLabels
 from skysift.hi.pixel_measures import BLANKS
-from skysift.tiling import Tile, worker_count
+from skysift.tiling import worker_count
 
 from .baselines import filter_ripples, subtract_continuum
 from .clipping import find_voxels
@@ -101,7 +101,7 @@ def _near_blanks(data: Any, labels: SparseLabels, index: int, offsets: np.ndarra
             continue
         # Blanks up to each pixel of a row: the difference of two entries counts those between.
         before = np.pad(blanks, [(dz, dz), (dy, dy), (1, 0)]).cumsum(axis=2, dtype=np.int32)
-        inner = Tile(part, outer).inner
+        inner = within(part, outer)
         z, y, x = np.transpose(np.argwhere(labels[part] == index + 1) + [s.start for s in inner])
         for up, over, reach in offsets.tolist():
             row = z + dz + up, y + dy + over
